@@ -1,0 +1,1 @@
+//! Safe, fast data movement between networks, processes and accelerators.
