@@ -1,1 +1,3 @@
 //! Safe, fast data movement between networks, processes and accelerators.
+
+pub mod sys;

@@ -1,0 +1,6 @@
+//! The C interfaces as they are: bindgen output and library loading, with no policy.
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("wharfage supports Linux on x86_64 and aarch64");
+
+pub mod urma;

@@ -1,0 +1,63 @@
+//! openEuler URMA: its types, and its functions as a table.
+
+mod api;
+mod load;
+
+pub use api::Api;
+pub use load::{LIBRARY, LoadError, load};
+pub use types::*;
+
+macro_rules! generated {
+    ($file:literal) => {
+        #[cfg(feature = "bindgen")]
+        include!(concat!(env!("OUT_DIR"), "/", $file));
+        #[cfg(not(feature = "bindgen"))]
+        include!(concat!("generated/", $file));
+    };
+}
+
+#[allow(warnings, unsafe_op_in_unsafe_fn, clippy::all, clippy::undocumented_unsafe_blocks)]
+mod types {
+    use libc::{pthread_cond_t, pthread_mutex_t};
+    generated!("urma_types.rs");
+}
+
+// Never linked: these only let the compiler check the table's signatures.
+#[allow(warnings, clippy::all)]
+mod functions {
+    use super::types::*;
+    generated!("urma_functions.rs");
+}
+
+/// The bit-fields of [`urma_jfs_wr_flag`] as masks of its `value`, for per-request code.
+pub mod wr_flag {
+    /// `place_order`.
+    pub const PLACE_ORDER: u32 = 3;
+    /// `comp_order`.
+    pub const COMPLETION_ORDER: u32 = 1 << 2;
+    /// `complete_enable`.
+    pub const SIGNALLED: u32 = 1 << 5;
+    /// `inline_flag`.
+    pub const INLINE: u32 = 1 << 6;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn masks_agree_with_the_bit_fields() {
+        let mask = |set: fn(&mut urma_jfs_wr_flag__bindgen_ty_1)| {
+            let mut flag = urma_jfs_wr_flag::default();
+            // SAFETY: both members of the union are plain bits.
+            unsafe {
+                set(&mut flag.bs);
+                flag.value
+            }
+        };
+        assert_eq!(mask(|bits| bits.set_place_order(3)), wr_flag::PLACE_ORDER);
+        assert_eq!(mask(|bits| bits.set_comp_order(1)), wr_flag::COMPLETION_ORDER);
+        assert_eq!(mask(|bits| bits.set_complete_enable(1)), wr_flag::SIGNALLED);
+        assert_eq!(mask(|bits| bits.set_inline_flag(1)), wr_flag::INLINE);
+    }
+}
