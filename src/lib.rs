@@ -1,3 +1,10 @@
 //! Safe, fast data movement between networks, processes and accelerators.
 
+mod memory;
+pub mod soft;
+mod sync;
 pub mod sys;
+pub mod urma;
+
+pub use sync::Wait;
+pub use urma::Jetty;

@@ -1,0 +1,244 @@
+//! Finding devices, and asking what they can do.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::{LazyLock, Mutex};
+use std::{fmt, slice};
+
+use super::error::{self, Error, Result};
+use super::{Context, Eid};
+use crate::sync::lock;
+use crate::sys::urma::{self as sys, Api, LoadError, urma_device_attr_t, urma_device_t};
+
+/// The environment variable that names the default device.
+pub const DEVICE_VARIABLE: &str = "WHARFAGE_DEVICE";
+
+/// Where the kernel lists UB devices.
+const KERNEL_CLASSES: [&str; 2] = ["/sys/class/ubcore", "/sys/class/uburma"];
+
+/// `urma_init` is not thread-safe, and listing devices frees those that have vanished.
+static LISTING: Mutex<()> = Mutex::new(());
+
+static HARDWARE: LazyLock<Result<Api, LoadError>> = LazyLock::new(|| {
+    // SAFETY: the system's library of this name is URMA, and the callback is thread-safe.
+    unsafe { sys::load(sys::LIBRARY).inspect(|api| _ = (api.urma_register_log_func)(Some(log))) }
+});
+
+unsafe extern "C" fn log(level: c_int, message: *mut c_char) {
+    // SAFETY: the library passes a C string.
+    let text = || unsafe { CStr::from_ptr(message) }.to_string_lossy();
+    match level {
+        ..=3 => tracing::error!(target: "liburma", "{}", text().trim_end()),
+        4 => tracing::warn!(target: "liburma", "{}", text().trim_end()),
+        _ => tracing::debug!(target: "liburma", "{}", text().trim_end()),
+    }
+}
+
+/// What a device allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Bytes in one SEND.
+    pub max_send: usize,
+    /// Bytes in one WRITE.
+    pub max_write: usize,
+    /// Bytes in one READ.
+    pub max_read: usize,
+    /// Bytes of inline data.
+    pub max_inline: usize,
+    /// Pieces that a request gathers.
+    pub max_send_pieces: usize,
+    /// Pieces into which a receive scatters.
+    pub max_receive_pieces: usize,
+    /// Requests in a send queue.
+    pub max_send_depth: usize,
+    /// Receives in a receive queue.
+    pub max_receive_depth: usize,
+    /// Completions in a [`Jfc`](super::Jfc).
+    pub max_jfc_depth: usize,
+    /// The first priority that carries the reliable transport, RTP.
+    pub(super) priority: u8,
+}
+
+/// A URMA device: UB hardware, or the software device `soft0`.
+#[derive(Clone)]
+pub struct Device {
+    api: &'static Api,
+    name: String,
+}
+
+impl Device {
+    /// All devices: the hardware first, then the software device.
+    ///
+    /// Fails if the kernel has UB devices that the library cannot offer.
+    pub fn list() -> Result<Vec<Self>> {
+        let present =
+            || KERNEL_CLASSES.iter().flat_map(std::fs::read_dir).flatten().next().is_some();
+        let mut devices = match Self::hardware() {
+            Err(error) if !present() => {
+                tracing::debug!(%error, "no UB hardware");
+                Vec::new()
+            }
+            listed => listed?,
+        };
+        devices.push(Self::software());
+        Ok(devices)
+    }
+
+    /// The device that `WHARFAGE_DEVICE` names, or else the first of [`list`](Self::list).
+    pub fn preferred() -> Result<Self> {
+        match std::env::var_os(DEVICE_VARIABLE).filter(|name| !name.is_empty()) {
+            Some(name) => Self::named(&name.to_string_lossy()),
+            None => Ok(Self::list()?.swap_remove(0)),
+        }
+    }
+
+    /// The device of this name.
+    pub fn named(name: &str) -> Result<Self> {
+        let software = Self::software();
+        if name == software.name {
+            return Ok(software);
+        }
+        let hint = match Self::hardware() {
+            Ok(devices) => match devices.iter().find(|device| device.name == name) {
+                Some(device) => return Ok(device.clone()),
+                None => format!("there are {devices:?} and {software:?}"),
+            },
+            Err(error) => format!("there is only {software:?}: {error}"),
+        };
+        Err(Error::NoDevice { name: name.into(), hint })
+    }
+
+    /// The software device, which works between the processes of one host.
+    pub fn software() -> Self {
+        Self { api: &crate::soft::API, name: crate::soft::NAME.into() }
+    }
+
+    fn hardware() -> Result<Vec<Self>> {
+        // SAFETY: the table is liburma's.
+        unsafe { Self::list_from(HARDWARE.as_ref().map_err(Clone::clone)?) }
+    }
+
+    /// The devices behind another table of functions, such as one that wraps a device to test it.
+    ///
+    /// # Safety
+    /// The functions must keep URMA's rules.
+    pub unsafe fn list_from(api: &'static Api) -> Result<Vec<Self>> {
+        with_devices(api, |devices| {
+            Ok(devices.map(|(name, _)| Self { api, name: name.to_string_lossy().into() }).collect())
+        })
+    }
+
+    /// The device's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether this is the software device.
+    pub fn is_software(&self) -> bool {
+        self.name == Self::software().name
+    }
+
+    /// The device's functions, for calls that are not wrapped.
+    pub fn api(&self) -> &'static Api {
+        self.api
+    }
+
+    /// The device's addresses, each with its index.
+    pub fn eids(&self) -> Result<Vec<(u32, Eid)>> {
+        // SAFETY: the device is live, and the list has `count` entries until it is freed.
+        self.with_raw(|device| unsafe {
+            let mut count = 0;
+            let get = || (self.api.urma_get_eid_list)(device, &mut count);
+            let list = error::pointer("urma_get_eid_list", get)?.as_ptr();
+            let entries = slice::from_raw_parts(list, count as usize);
+            let eids = entries.iter().map(|entry| (entry.eid_index, entry.eid.into())).collect();
+            (self.api.urma_free_eid_list)(list);
+            Ok(eids)
+        })
+    }
+
+    /// Asks the device what it allows.
+    pub fn limits(&self) -> Result<Limits> {
+        // A newer library writes a longer struct.
+        let mut attributes = [urma_device_attr_t::default(); 8];
+        // SAFETY: the device is live, and there is room for the answer.
+        let query =
+            |device| unsafe { (self.api.urma_query_device)(device, attributes.as_mut_ptr()) };
+        self.with_raw(|device| error::check("urma_query_device", { query }(device)))?;
+        let cap = attributes[0].dev_cap;
+        // SAFETY: the flags are plain bits.
+        let priority =
+            cap.priority_info.iter().position(|level| unsafe { level.tp_type.bs }.rtp() != 0);
+        let max_send = cap.max_msg_size.min(u32::MAX.into()) as usize;
+        // Where a device states no limit of its own for one-sided transfers, SEND's holds.
+        let one_sided = |limit: u32| if limit == 0 { max_send } else { limit as usize };
+        Ok(Limits {
+            max_send,
+            max_write: one_sided(cap.max_write_size),
+            max_read: one_sided(cap.max_read_size),
+            max_inline: cap.max_jfs_inline_len as usize,
+            max_send_pieces: cap.max_jfs_sge.min(u8::MAX.into()) as usize,
+            max_receive_pieces: cap.max_jfr_sge.min(u8::MAX.into()) as usize,
+            max_send_depth: cap.max_jfs_depth as usize,
+            max_receive_depth: cap.max_jfr_depth as usize,
+            max_jfc_depth: cap.max_jfc_depth as usize,
+            priority: priority.unwrap_or(0) as u8,
+        })
+    }
+
+    /// Opens a context on the device's first EID.
+    pub fn open(&self) -> Result<Context> {
+        let eids = self.eids()?;
+        self.open_eid(eids.first().ok_or(Error::Invalid("the device has no EID configured"))?.0)
+    }
+
+    /// Opens a context on the EID with this index.
+    pub fn open_eid(&self, index: u32) -> Result<Context> {
+        Context::create(self, index)
+    }
+
+    /// Looks the device up again; the pointer is valid during `action`.
+    pub(super) fn with_raw<R>(
+        &self,
+        action: impl FnOnce(*mut urma_device_t) -> Result<R>,
+    ) -> Result<R> {
+        with_devices(self.api, |devices| {
+            let mut same = devices.filter(|device| device.0.to_string_lossy() == self.name);
+            let gone = || Error::NoDevice { name: self.name.clone(), hint: "it has gone".into() };
+            action(same.next().ok_or_else(gone)?.1)
+        })
+    }
+}
+
+type Listed<'a> = dyn Iterator<Item = (&'a CStr, *mut urma_device_t)> + 'a;
+
+fn with_devices<R>(api: &Api, action: impl FnOnce(&mut Listed<'_>) -> Result<R>) -> Result<R> {
+    static INITIALISED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
+    let _listing = lock(&LISTING);
+    // SAFETY: the list has `count` live devices until it is freed, and their names end in NUL.
+    unsafe {
+        // The library is never uninitialised: others in this process may be using it.
+        let (mut initialised, library) = (lock(&INITIALISED), api.urma_init as usize);
+        if !initialised.contains(&library) {
+            match (api.urma_init)(&mut Default::default()) {
+                libc::EEXIST => {}
+                status => error::check("urma_init", status)?,
+            }
+            initialised.push(library);
+        }
+        let mut count = 0;
+        let get = || (api.urma_get_device_list)(&mut count);
+        let list = error::pointer("urma_get_device_list", get)?.as_ptr();
+        let devices = slice::from_raw_parts(list, count as usize).iter();
+        let result = action(&mut devices.map(|&raw| (CStr::from_ptr((*raw).name.as_ptr()), raw)));
+        (api.urma_free_device_list)(list);
+        result
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}

@@ -1,0 +1,129 @@
+//! What can go wrong, and URMA's ways of saying so.
+
+use std::io;
+use std::ptr::NonNull;
+
+use super::{Buffers, Status};
+use crate::sys::urma::{LoadError, URMA_FAIL, urma_status_t};
+
+/// The result of a URMA call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a URMA call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The device's library refused a call.
+    #[error("{call} failed: {}", describe(*code))]
+    Call {
+        /// The C function.
+        call: &'static str,
+        /// An `errno` value, or `URMA_FAIL`.
+        code: i32,
+    },
+    /// `liburma.so.0` is missing or unusable.
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    /// No device has that name.
+    #[error("no URMA device is named {name:?}; {hint}")]
+    NoDevice {
+        /// The name that was asked for.
+        name: String,
+        /// Which devices there are, and why there is no hardware.
+        hint: String,
+    },
+    /// A size, count or offset is beyond what the device, queue or segment allows.
+    #[error("{what} is {value}, but the limit is {limit}")]
+    Limit {
+        /// What was too large.
+        what: &'static str,
+        /// Its value.
+        value: u64,
+        /// The largest that is allowed.
+        limit: u64,
+    },
+    /// An argument makes no sense.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// The queue has no room until completions are polled.
+    #[error("the queue is full; poll it for completions")]
+    QueueFull,
+    /// A request completed with an error.
+    #[error("a request failed with {0}")]
+    Failed(Status),
+    /// Nothing completed in time.
+    #[error("timed out")]
+    TimedOut,
+    /// `close` found other users of the handle. It is released when the last one goes.
+    #[error("the handle is still in use")]
+    InUse,
+    /// The operating system refused something.
+    #[error("cannot {action}: {error}")]
+    System {
+        /// What was being done.
+        action: &'static str,
+        /// The system's reason.
+        error: io::Error,
+    },
+}
+
+fn describe(code: i32) -> String {
+    match code {
+        0 => "no reason was given".into(),
+        _ if code == URMA_FAIL as i32 => "URMA_FAIL (0x1000)".into(),
+        _ => io::Error::from_raw_os_error(code).to_string(),
+    }
+}
+
+impl Error {
+    pub(crate) fn system(action: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::System { action, error }
+    }
+}
+
+/// A post that was refused, or a request that failed, with its buffers.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+pub struct Refused {
+    /// Why.
+    pub error: Error,
+    /// The buffers, which are the caller's again.
+    pub buffers: Buffers,
+}
+
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        refused.error
+    }
+}
+
+#[inline]
+pub(super) fn at_most(what: &'static str, value: usize, limit: usize) -> Result<()> {
+    if value <= limit {
+        return Ok(());
+    }
+    Err(Error::Limit { what, value: value as u64, limit: limit as u64 })
+}
+
+/// For calls that return a status.
+#[inline]
+pub(super) fn check(call: &'static str, code: urma_status_t) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(Error::Call { call, code }) }
+}
+
+/// For calls that return a count, or a negative number.
+#[inline]
+pub(super) fn count(call: &'static str, result: i32) -> Result<usize> {
+    let code = if result == -1 { URMA_FAIL as i32 } else { result.wrapping_neg() };
+    usize::try_from(result).map_err(|_| Error::Call { call, code })
+}
+
+/// For calls that return a pointer, or null and perhaps an `errno`.
+pub(super) fn pointer<T>(call: &'static str, make: impl FnOnce() -> *mut T) -> Result<NonNull<T>> {
+    // SAFETY: the location is this thread's `errno`.
+    unsafe { *libc::__errno_location() = 0 };
+    NonNull::new(make()).ok_or_else(|| Error::Call {
+        call,
+        code: io::Error::last_os_error().raw_os_error().unwrap_or(0),
+    })
+}
