@@ -6,7 +6,7 @@ mod generate;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(vendor_urma)");
+    println!("cargo::rustc-check-cfg=cfg(vendor_urma, old_urma_headers)");
     #[cfg(feature = "bindgen")]
     generate::write_bindings()?;
     Ok(())

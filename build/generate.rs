@@ -4,44 +4,61 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use bindgen::{Builder, CodegenConfig, EnumVariation, MacroTypeVariation};
+use bindgen::{Builder, CodegenConfig, EnumVariation, Formatter, MacroTypeVariation};
 
-/// Writes `urma_types.rs` and `urma_functions.rs` into `OUT_DIR`.
+/// Writes the bindings that the crate includes into `OUT_DIR`, and those of `include/`, which
+/// tests/abi holds against the committed ones, into `OUT_DIR/own`.
 pub fn write_bindings() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-env-changed=URMA_INCLUDE_DIR");
-    let vendor = env::var_os("URMA_INCLUDE_DIR").map(PathBuf::from);
-    if let Some(folder) = &vendor {
-        if !folder.join("urma_api.h").is_file() {
-            let folder = folder.display();
-            return Err(format!("URMA_INCLUDE_DIR is {folder}, which holds no urma_api.h").into());
-        }
-        println!("cargo::rustc-cfg=vendor_urma");
-    }
+    let vendor = vendor_folder()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
+    write_parts(vendor.as_deref(), &out)?;
+    write_parts(None, &out.join("own"))?;
+    if vendor.is_some() {
+        println!("cargo::rustc-cfg=vendor_urma");
+        // The same marker that the loader asks of the library.
+        if !fs::read_to_string(out.join("urma_functions.rs"))?.contains("fn urma_get_rjetty(") {
+            println!("cargo::rustc-cfg=old_urma_headers");
+            println!("cargo::warning=URMA_INCLUDE_DIR holds headers older than UMDK 26.06");
+        }
+    }
+    Ok(())
+}
+
+fn vendor_folder() -> Result<Option<PathBuf>, String> {
+    println!("cargo::rerun-if-env-changed=URMA_INCLUDE_DIR");
+    match env::var_os("URMA_INCLUDE_DIR").map(PathBuf::from) {
+        Some(folder) if !folder.join("urma_api.h").is_file() => {
+            Err(format!("URMA_INCLUDE_DIR is {}, which holds no urma_api.h", folder.display()))
+        }
+        folder => Ok(folder),
+    }
+}
+
+fn write_parts(vendor: Option<&Path>, out: &Path) -> Result<(), Box<dyn Error>> {
+    fs::create_dir_all(out)?;
     let parts = [
         ("urma_types.rs", CodegenConfig::TYPES | CodegenConfig::VARS),
         ("urma_functions.rs", CodegenConfig::FUNCTIONS),
     ];
     for (file, part) in parts {
-        let bindings = builder(vendor.as_deref())
-            .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
-            .with_codegen_config(part)
-            .generate()?;
+        let bindings = builder(vendor).with_codegen_config(part).generate()?;
         fs::write(out.join(file), bindings.to_string())?;
     }
     Ok(())
 }
 
-/// The options that make the output the same on x86_64 and aarch64.
-pub fn builder(vendor: Option<&Path>) -> Builder {
+/// The options that make the output the same on x86_64 and aarch64, with any rustfmt or none.
+fn builder(vendor: Option<&Path>) -> Builder {
     let builder = bindgen::builder()
         .header(concat!(env!("CARGO_MANIFEST_DIR"), "/wrapper.h"))
+        .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
         .allowlist_item("urma_.*|URMA_.*")
         // Their sizes differ between architectures; the libc crate knows both.
         .blocklist_type("_*pthread_.*|__atomic_wide_counter.*")
         .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: false })
         .default_macro_constant_type(MacroTypeVariation::Unsigned)
         .derive_default(true)
+        .formatter(Formatter::Prettyplease)
         .generate_comments(false)
         .layout_tests(false)
         .use_core();

@@ -28,16 +28,19 @@ pub enum LoadError {
         reason: String,
     },
     /// The library is not one whose layouts this build knows.
-    #[error(
-        "{library} lacks {symbol}, so its ABI is unknown: install UMDK 26.06 or later, or rebuild \
-         with the feature `bindgen` and URMA_INCLUDE_DIR set to its headers"
-    )]
+    #[error("{library} lacks {symbol}, so its ABI is unknown: install UMDK 26.06 or later")]
     UnknownAbi {
         /// The name or path that was asked for.
         library: String,
         /// The first missing symbol.
         symbol: &'static str,
     },
+    /// This build has the layouts of a UMDK that is too old, so no library is safe to call.
+    #[error(
+        "wharfage was built on URMA headers older than UMDK 26.06: rebuild with URMA_INCLUDE_DIR \
+         unset, or set to newer ones"
+    )]
+    OldHeaders,
 }
 
 /// Loads URMA from a name such as [`LIBRARY`], or from a path. It is never unloaded.
@@ -45,6 +48,9 @@ pub enum LoadError {
 /// # Safety
 /// Loading runs the library's initialisers, and its functions must be URMA's.
 pub unsafe fn load(library: &str) -> Result<Api, LoadError> {
+    if cfg!(old_urma_headers) {
+        return Err(LoadError::OldHeaders);
+    }
     // SAFETY: the caller vouches for the library.
     let loaded = unsafe { Library::new(library) }.map_err(|error| LoadError::Missing {
         library: library.to_owned(),
@@ -53,7 +59,7 @@ pub unsafe fn load(library: &str) -> Result<Api, LoadError> {
     let loaded = std::mem::ManuallyDrop::new(loaded);
     let unknown = |symbol| LoadError::UnknownAbi { library: library.to_owned(), symbol };
     // SAFETY: the symbol is only looked up.
-    if !cfg!(vendor_urma) && unsafe { loaded.get::<*const ()>(LAYOUT_MARKER) }.is_err() {
+    if unsafe { loaded.get::<*const ()>(LAYOUT_MARKER) }.is_err() {
         return Err(unknown(LAYOUT_MARKER));
     }
     // SAFETY: the layouts are the library's, and it stays loaded.

@@ -7,13 +7,18 @@ unsafe extern "C" {
     pub fn urma_register_log_func(arg1: urma_log_cb_t) -> urma_status_t;
 }
 unsafe extern "C" {
-    pub fn urma_get_device_list(arg1: *mut ::core::ffi::c_int) -> *mut *mut urma_device_t;
+    pub fn urma_get_device_list(
+        arg1: *mut ::core::ffi::c_int,
+    ) -> *mut *mut urma_device_t;
 }
 unsafe extern "C" {
     pub fn urma_free_device_list(arg1: *mut *mut urma_device_t);
 }
 unsafe extern "C" {
-    pub fn urma_get_eid_list(arg1: *mut urma_device_t, arg2: *mut u32) -> *mut urma_eid_info_t;
+    pub fn urma_get_eid_list(
+        arg1: *mut urma_device_t,
+        arg2: *mut u32,
+    ) -> *mut urma_eid_info_t;
 }
 unsafe extern "C" {
     pub fn urma_free_eid_list(arg1: *mut urma_eid_info_t);
@@ -25,7 +30,10 @@ unsafe extern "C" {
     ) -> urma_status_t;
 }
 unsafe extern "C" {
-    pub fn urma_create_context(arg1: *mut urma_device_t, arg2: u32) -> *mut urma_context_t;
+    pub fn urma_create_context(
+        arg1: *mut urma_device_t,
+        arg2: u32,
+    ) -> *mut urma_context_t;
 }
 unsafe extern "C" {
     pub fn urma_delete_context(arg1: *mut urma_context_t) -> urma_status_t;
@@ -37,8 +45,10 @@ unsafe extern "C" {
     pub fn urma_delete_jfce(arg1: *mut urma_jfce_t) -> urma_status_t;
 }
 unsafe extern "C" {
-    pub fn urma_create_jfc(arg1: *mut urma_context_t, arg2: *mut urma_jfc_cfg_t)
-    -> *mut urma_jfc_t;
+    pub fn urma_create_jfc(
+        arg1: *mut urma_context_t,
+        arg2: *mut urma_jfc_cfg_t,
+    ) -> *mut urma_jfc_t;
 }
 unsafe extern "C" {
     pub fn urma_delete_jfc(arg1: *mut urma_jfc_t) -> urma_status_t;
@@ -65,11 +75,16 @@ unsafe extern "C" {
     pub fn urma_ack_jfc(arg1: *mut *mut urma_jfc_t, arg2: *mut u32, arg3: u32);
 }
 unsafe extern "C" {
-    pub fn urma_create_jfs(arg1: *mut urma_context_t, arg2: *mut urma_jfs_cfg_t)
-    -> *mut urma_jfs_t;
+    pub fn urma_create_jfs(
+        arg1: *mut urma_context_t,
+        arg2: *mut urma_jfs_cfg_t,
+    ) -> *mut urma_jfs_t;
 }
 unsafe extern "C" {
-    pub fn urma_modify_jfs(arg1: *mut urma_jfs_t, arg2: *mut urma_jfs_attr_t) -> urma_status_t;
+    pub fn urma_modify_jfs(
+        arg1: *mut urma_jfs_t,
+        arg2: *mut urma_jfs_attr_t,
+    ) -> urma_status_t;
 }
 unsafe extern "C" {
     pub fn urma_flush_jfs(
@@ -89,11 +104,16 @@ unsafe extern "C" {
     ) -> urma_status_t;
 }
 unsafe extern "C" {
-    pub fn urma_create_jfr(arg1: *mut urma_context_t, arg2: *mut urma_jfr_cfg_t)
-    -> *mut urma_jfr_t;
+    pub fn urma_create_jfr(
+        arg1: *mut urma_context_t,
+        arg2: *mut urma_jfr_cfg_t,
+    ) -> *mut urma_jfr_t;
 }
 unsafe extern "C" {
-    pub fn urma_modify_jfr(arg1: *mut urma_jfr_t, arg2: *mut urma_jfr_attr_t) -> urma_status_t;
+    pub fn urma_modify_jfr(
+        arg1: *mut urma_jfr_t,
+        arg2: *mut urma_jfr_attr_t,
+    ) -> urma_status_t;
 }
 unsafe extern "C" {
     pub fn urma_delete_jfr(arg1: *mut urma_jfr_t) -> urma_status_t;

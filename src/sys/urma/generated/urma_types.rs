@@ -17,7 +17,11 @@ where
 {
     #[inline]
     fn extract_bit(byte: u8, index: usize) -> bool {
-        let bit_index = if cfg!(target_endian = "big") { 7 - (index % 8) } else { index % 8 };
+        let bit_index = if cfg!(target_endian = "big") {
+            7 - (index % 8)
+        } else {
+            index % 8
+        };
         let mask = 1 << bit_index;
         byte & mask == mask
     }
@@ -33,13 +37,18 @@ where
         debug_assert!(index / 8 < core::mem::size_of::<Storage>());
         let byte_index = index / 8;
         let byte = unsafe {
-            *(core::ptr::addr_of!((*this).storage) as *const u8).offset(byte_index as isize)
+            *(core::ptr::addr_of!((*this).storage) as *const u8)
+                .offset(byte_index as isize)
         };
         Self::extract_bit(byte, index)
     }
     #[inline]
     fn change_bit(byte: u8, index: usize, val: bool) -> u8 {
-        let bit_index = if cfg!(target_endian = "big") { 7 - (index % 8) } else { index % 8 };
+        let bit_index = if cfg!(target_endian = "big") {
+            7 - (index % 8)
+        } else {
+            index % 8
+        };
         let mask = 1 << bit_index;
         if val { byte | mask } else { byte & !mask }
     }
@@ -55,7 +64,8 @@ where
         debug_assert!(index / 8 < core::mem::size_of::<Storage>());
         let byte_index = index / 8;
         let byte = unsafe {
-            (core::ptr::addr_of_mut!((*this).storage) as *mut u8).offset(byte_index as isize)
+            (core::ptr::addr_of_mut!((*this).storage) as *mut u8)
+                .offset(byte_index as isize)
         };
         unsafe { *byte = Self::change_bit(*byte, index, val) };
     }
@@ -63,7 +73,9 @@ where
     pub fn get(&self, bit_offset: usize, bit_width: u8) -> u64 {
         debug_assert!(bit_width <= 64);
         debug_assert!(bit_offset / 8 < self.storage.as_ref().len());
-        debug_assert!((bit_offset + (bit_width as usize) + 7) / 8 <= self.storage.as_ref().len());
+        debug_assert!(
+            (bit_offset + (bit_width as usize) + 7) / 8 <= self.storage.as_ref().len(),
+        );
         if bit_width == 0 {
             return 0;
         }
@@ -95,7 +107,8 @@ where
         debug_assert!(bit_width <= 64);
         debug_assert!(bit_offset / 8 < core::mem::size_of::<Storage>());
         debug_assert!(
-            (bit_offset + (bit_width as usize) + 7) / 8 <= core::mem::size_of::<Storage>()
+            (bit_offset + (bit_width as usize) + 7) / 8
+                <= core::mem::size_of::<Storage>(),
         );
         if bit_width == 0 {
             return 0;
@@ -129,7 +142,9 @@ where
     pub fn set(&mut self, bit_offset: usize, bit_width: u8, val: u64) {
         debug_assert!(bit_width <= 64);
         debug_assert!(bit_offset / 8 < self.storage.as_ref().len());
-        debug_assert!((bit_offset + (bit_width as usize) + 7) / 8 <= self.storage.as_ref().len());
+        debug_assert!(
+            (bit_offset + (bit_width as usize) + 7) / 8 <= self.storage.as_ref().len(),
+        );
         if bit_width == 0 {
             return;
         }
@@ -158,8 +173,8 @@ where
                 let new_byte = (byte & !byte_mask) | (byte_val & byte_mask);
                 storage[start_byte + i] = new_byte.reverse_bits();
             } else {
-                storage[start_byte + i] =
-                    (storage[start_byte + i] & !byte_mask) | (byte_val & byte_mask);
+                storage[start_byte + i] = (storage[start_byte + i] & !byte_mask)
+                    | (byte_val & byte_mask);
             }
         }
     }
@@ -168,7 +183,8 @@ where
         debug_assert!(bit_width <= 64);
         debug_assert!(bit_offset / 8 < core::mem::size_of::<Storage>());
         debug_assert!(
-            (bit_offset + (bit_width as usize) + 7) / 8 <= core::mem::size_of::<Storage>()
+            (bit_offset + (bit_width as usize) + 7) / 8
+                <= core::mem::size_of::<Storage>(),
         );
         if bit_width == 0 {
             return;
@@ -204,11 +220,11 @@ where
         }
     }
 }
-#[doc = " Const-generic methods for efficient bitfield access when offset and width"]
-#[doc = " are known at compile time."]
+/// Const-generic methods for efficient bitfield access when offset and width
+/// are known at compile time.
 impl<const N: usize> __BindgenBitfieldUnit<[u8; N]> {
-    #[doc = " Get a field using const generics for compile-time optimization."]
-    #[doc = " Uses native word size operations when the field fits in usize."]
+    /// Get a field using const generics for compile-time optimization.
+    /// Uses native word size operations when the field fits in usize.
     #[inline]
     pub const fn get_const<const BIT_OFFSET: usize, const BIT_WIDTH: u8>(&self) -> u64 {
         debug_assert!(BIT_WIDTH <= 64);
@@ -225,7 +241,9 @@ impl<const N: usize> __BindgenBitfieldUnit<[u8; N]> {
             if cfg!(target_endian = "big") {
                 let mut i = 0;
                 while i < bytes_needed {
-                    val |= (self.storage[start_byte + i].reverse_bits() as usize) << (i * 8);
+                    val
+                        |= (self.storage[start_byte + i].reverse_bits() as usize)
+                            << (i * 8);
                     i += 1;
                 }
             } else {
@@ -248,7 +266,9 @@ impl<const N: usize> __BindgenBitfieldUnit<[u8; N]> {
             if cfg!(target_endian = "big") {
                 let mut i = 0;
                 while i < bytes_needed {
-                    val |= (self.storage[start_byte + i].reverse_bits() as u64) << (i * 8);
+                    val
+                        |= (self.storage[start_byte + i].reverse_bits() as u64)
+                            << (i * 8);
                     i += 1;
                 }
             } else {
@@ -268,8 +288,8 @@ impl<const N: usize> __BindgenBitfieldUnit<[u8; N]> {
             val
         }
     }
-    #[doc = " Set a field using const generics for compile-time optimization."]
-    #[doc = " Uses native word size operations when the field fits in usize."]
+    /// Set a field using const generics for compile-time optimization.
+    /// Uses native word size operations when the field fits in usize.
     #[inline]
     pub fn set_const<const BIT_OFFSET: usize, const BIT_WIDTH: u8>(&mut self, val: u64) {
         debug_assert!(BIT_WIDTH <= 64);
@@ -304,8 +324,8 @@ impl<const N: usize> __BindgenBitfieldUnit<[u8; N]> {
                     let new_byte = (byte & !byte_mask) | (byte_val & byte_mask);
                     self.storage[start_byte + i] = new_byte.reverse_bits();
                 } else {
-                    self.storage[start_byte + i] =
-                        (self.storage[start_byte + i] & !byte_mask) | (byte_val & byte_mask);
+                    self.storage[start_byte + i] = (self.storage[start_byte + i]
+                        & !byte_mask) | (byte_val & byte_mask);
                 }
                 i += 1;
             }
@@ -332,15 +352,15 @@ impl<const N: usize> __BindgenBitfieldUnit<[u8; N]> {
                     let new_byte = (byte & !byte_mask) | (byte_val & byte_mask);
                     self.storage[start_byte + i] = new_byte.reverse_bits();
                 } else {
-                    self.storage[start_byte + i] =
-                        (self.storage[start_byte + i] & !byte_mask) | (byte_val & byte_mask);
+                    self.storage[start_byte + i] = (self.storage[start_byte + i]
+                        & !byte_mask) | (byte_val & byte_mask);
                 }
                 i += 1;
             }
         }
     }
-    #[doc = " Raw pointer get using const generics for compile-time optimization."]
-    #[doc = " Uses native word size operations when the field fits in usize."]
+    /// Raw pointer get using const generics for compile-time optimization.
+    /// Uses native word size operations when the field fits in usize.
     #[inline]
     pub const unsafe fn raw_get_const<const BIT_OFFSET: usize, const BIT_WIDTH: u8>(
         this: *const Self,
@@ -407,8 +427,8 @@ impl<const N: usize> __BindgenBitfieldUnit<[u8; N]> {
             val
         }
     }
-    #[doc = " Raw pointer set using const generics for compile-time optimization."]
-    #[doc = " Uses native word size operations when the field fits in usize."]
+    /// Raw pointer set using const generics for compile-time optimization.
+    /// Uses native word size operations when the field fits in usize.
     #[inline]
     pub unsafe fn raw_set_const<const BIT_OFFSET: usize, const BIT_WIDTH: u8>(
         this: *mut Self,
@@ -448,7 +468,9 @@ impl<const N: usize> __BindgenBitfieldUnit<[u8; N]> {
                     let new_byte = (byte & !byte_mask) | (byte_val & byte_mask);
                     unsafe { *byte_ptr = new_byte.reverse_bits() };
                 } else {
-                    unsafe { *byte_ptr = (*byte_ptr & !byte_mask) | (byte_val & byte_mask) };
+                    unsafe {
+                        *byte_ptr = (*byte_ptr & !byte_mask) | (byte_val & byte_mask)
+                    };
                 }
                 i += 1;
             }
@@ -476,7 +498,9 @@ impl<const N: usize> __BindgenBitfieldUnit<[u8; N]> {
                     let new_byte = (byte & !byte_mask) | (byte_val & byte_mask);
                     unsafe { *byte_ptr = new_byte.reverse_bits() };
                 } else {
-                    unsafe { *byte_ptr = (*byte_ptr & !byte_mask) | (byte_val & byte_mask) };
+                    unsafe {
+                        *byte_ptr = (*byte_ptr & !byte_mask) | (byte_val & byte_mask)
+                    };
                 }
                 i += 1;
             }
@@ -546,7 +570,9 @@ impl urma_jetty_grp_policy {
 pub struct urma_jetty_grp_policy(pub ::core::ffi::c_uint);
 pub use self::urma_jetty_grp_policy as urma_jetty_grp_policy_t;
 impl urma_context_aggr_mode {
-    pub const URMA_AGGR_MODE_STANDALONE: urma_context_aggr_mode = urma_context_aggr_mode(0);
+    pub const URMA_AGGR_MODE_STANDALONE: urma_context_aggr_mode = urma_context_aggr_mode(
+        0,
+    );
 }
 #[repr(transparent)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
@@ -616,8 +642,8 @@ impl urma_jfr_state {
 #[repr(transparent)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct urma_jfr_state(pub ::core::ffi::c_uint);
-pub use self::urma_jetty_state_t as urma_jfs_state_t;
 pub use self::urma_jfr_state as urma_jfr_state_t;
+pub use self::urma_jetty_state_t as urma_jfs_state_t;
 impl urma_opcode {
     pub const URMA_OPC_WRITE: urma_opcode = urma_opcode(0);
     pub const URMA_OPC_WRITE_IMM: urma_opcode = urma_opcode(1);
@@ -759,7 +785,9 @@ impl urma_device_feature__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn oor(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -774,9 +802,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn oor_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -785,16 +816,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_oor_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn jfc_per_wr(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -809,9 +844,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn jfc_per_wr_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<1usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    1usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -820,16 +858,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_jfc_per_wr_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<1usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                1usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn stride_op(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -844,9 +886,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn stride_op_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<2usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    2usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -855,16 +900,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_stride_op_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<2usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                2usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn load_store_op(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -879,9 +928,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn load_store_op_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<3usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    3usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -890,16 +942,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_load_store_op_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<3usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                3usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn non_pin(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<4usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<4usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -914,9 +970,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn non_pin_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<4usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    4usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -925,16 +984,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_non_pin_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<4usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                4usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn pmem(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<5usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<5usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -949,9 +1012,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn pmem_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<5usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    5usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -960,16 +1026,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_pmem_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<5usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                5usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn jfc_inline(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<6usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<6usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -984,9 +1054,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn jfc_inline_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<6usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    6usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -995,16 +1068,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_jfc_inline_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<6usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                6usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn spray_en(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<7usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<7usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1019,9 +1096,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn spray_en_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<7usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    7usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1030,16 +1110,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_spray_en_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<7usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                7usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn selective_retrans(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<8usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<8usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1054,9 +1138,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn selective_retrans_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<8usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    8usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1065,16 +1152,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_selective_retrans_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<8usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                8usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn live_migrate(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<9usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<9usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1089,9 +1180,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn live_migrate_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<9usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    9usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1100,16 +1194,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_live_migrate_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<9usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                9usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn dca(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<10usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<10usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1123,10 +1221,14 @@ impl urma_device_feature__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn dca_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                10usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    10usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -1134,16 +1236,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_dca_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<10usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                10usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn jetty_grp(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<11usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<11usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1157,10 +1263,14 @@ impl urma_device_feature__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn jetty_grp_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                11usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    11usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -1168,16 +1278,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_jetty_grp_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<11usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                11usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn error_suspend(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<12usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<12usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1191,10 +1305,14 @@ impl urma_device_feature__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn error_suspend_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                12usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    12usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -1202,16 +1320,20 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_error_suspend_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<12usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                12usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn outorder_comp(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<13usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<13usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1225,10 +1347,14 @@ impl urma_device_feature__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn outorder_comp_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                13usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    13usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -1236,10 +1362,12 @@ impl urma_device_feature__bindgen_ty_1 {
     pub unsafe fn set_outorder_comp_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<13usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                13usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -1261,62 +1389,126 @@ impl urma_device_feature__bindgen_ty_1 {
         outorder_comp: u32,
     ) -> __BindgenBitfieldUnit<[u8; 2usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 2usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let oor: u32 = unsafe { ::core::mem::transmute(oor) };
-            oor as u64
-        });
-        __bindgen_bitfield_unit.set_const::<1usize, 1u8>({
-            let jfc_per_wr: u32 = unsafe { ::core::mem::transmute(jfc_per_wr) };
-            jfc_per_wr as u64
-        });
-        __bindgen_bitfield_unit.set_const::<2usize, 1u8>({
-            let stride_op: u32 = unsafe { ::core::mem::transmute(stride_op) };
-            stride_op as u64
-        });
-        __bindgen_bitfield_unit.set_const::<3usize, 1u8>({
-            let load_store_op: u32 = unsafe { ::core::mem::transmute(load_store_op) };
-            load_store_op as u64
-        });
-        __bindgen_bitfield_unit.set_const::<4usize, 1u8>({
-            let non_pin: u32 = unsafe { ::core::mem::transmute(non_pin) };
-            non_pin as u64
-        });
-        __bindgen_bitfield_unit.set_const::<5usize, 1u8>({
-            let pmem: u32 = unsafe { ::core::mem::transmute(pmem) };
-            pmem as u64
-        });
-        __bindgen_bitfield_unit.set_const::<6usize, 1u8>({
-            let jfc_inline: u32 = unsafe { ::core::mem::transmute(jfc_inline) };
-            jfc_inline as u64
-        });
-        __bindgen_bitfield_unit.set_const::<7usize, 1u8>({
-            let spray_en: u32 = unsafe { ::core::mem::transmute(spray_en) };
-            spray_en as u64
-        });
-        __bindgen_bitfield_unit.set_const::<8usize, 1u8>({
-            let selective_retrans: u32 = unsafe { ::core::mem::transmute(selective_retrans) };
-            selective_retrans as u64
-        });
-        __bindgen_bitfield_unit.set_const::<9usize, 1u8>({
-            let live_migrate: u32 = unsafe { ::core::mem::transmute(live_migrate) };
-            live_migrate as u64
-        });
-        __bindgen_bitfield_unit.set_const::<10usize, 1u8>({
-            let dca: u32 = unsafe { ::core::mem::transmute(dca) };
-            dca as u64
-        });
-        __bindgen_bitfield_unit.set_const::<11usize, 1u8>({
-            let jetty_grp: u32 = unsafe { ::core::mem::transmute(jetty_grp) };
-            jetty_grp as u64
-        });
-        __bindgen_bitfield_unit.set_const::<12usize, 1u8>({
-            let error_suspend: u32 = unsafe { ::core::mem::transmute(error_suspend) };
-            error_suspend as u64
-        });
-        __bindgen_bitfield_unit.set_const::<13usize, 1u8>({
-            let outorder_comp: u32 = unsafe { ::core::mem::transmute(outorder_comp) };
-            outorder_comp as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let oor: u32 = unsafe { ::core::mem::transmute(oor) };
+                oor as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                1u8,
+            >({
+                let jfc_per_wr: u32 = unsafe { ::core::mem::transmute(jfc_per_wr) };
+                jfc_per_wr as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                2usize,
+                1u8,
+            >({
+                let stride_op: u32 = unsafe { ::core::mem::transmute(stride_op) };
+                stride_op as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                3usize,
+                1u8,
+            >({
+                let load_store_op: u32 = unsafe {
+                    ::core::mem::transmute(load_store_op)
+                };
+                load_store_op as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                4usize,
+                1u8,
+            >({
+                let non_pin: u32 = unsafe { ::core::mem::transmute(non_pin) };
+                non_pin as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                5usize,
+                1u8,
+            >({
+                let pmem: u32 = unsafe { ::core::mem::transmute(pmem) };
+                pmem as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                6usize,
+                1u8,
+            >({
+                let jfc_inline: u32 = unsafe { ::core::mem::transmute(jfc_inline) };
+                jfc_inline as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                7usize,
+                1u8,
+            >({
+                let spray_en: u32 = unsafe { ::core::mem::transmute(spray_en) };
+                spray_en as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                8usize,
+                1u8,
+            >({
+                let selective_retrans: u32 = unsafe {
+                    ::core::mem::transmute(selective_retrans)
+                };
+                selective_retrans as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                9usize,
+                1u8,
+            >({
+                let live_migrate: u32 = unsafe { ::core::mem::transmute(live_migrate) };
+                live_migrate as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                10usize,
+                1u8,
+            >({
+                let dca: u32 = unsafe { ::core::mem::transmute(dca) };
+                dca as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                11usize,
+                1u8,
+            >({
+                let jetty_grp: u32 = unsafe { ::core::mem::transmute(jetty_grp) };
+                jetty_grp as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                12usize,
+                1u8,
+            >({
+                let error_suspend: u32 = unsafe {
+                    ::core::mem::transmute(error_suspend)
+                };
+                error_suspend as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                13usize,
+                1u8,
+            >({
+                let outorder_comp: u32 = unsafe {
+                    ::core::mem::transmute(outorder_comp)
+                };
+                outorder_comp as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -1347,7 +1539,9 @@ impl urma_atomic_feature__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn cas(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1362,9 +1556,12 @@ impl urma_atomic_feature__bindgen_ty_1 {
     pub unsafe fn cas_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1373,16 +1570,20 @@ impl urma_atomic_feature__bindgen_ty_1 {
     pub unsafe fn set_cas_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn swap(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1397,9 +1598,12 @@ impl urma_atomic_feature__bindgen_ty_1 {
     pub unsafe fn swap_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<1usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    1usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1408,16 +1612,20 @@ impl urma_atomic_feature__bindgen_ty_1 {
     pub unsafe fn set_swap_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<1usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                1usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn fetch_and_add(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1432,9 +1640,12 @@ impl urma_atomic_feature__bindgen_ty_1 {
     pub unsafe fn fetch_and_add_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<2usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    2usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1443,10 +1654,12 @@ impl urma_atomic_feature__bindgen_ty_1 {
     pub unsafe fn set_fetch_and_add_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<2usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                2usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -1457,18 +1670,32 @@ impl urma_atomic_feature__bindgen_ty_1 {
         fetch_and_add: u32,
     ) -> __BindgenBitfieldUnit<[u8; 1usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let cas: u32 = unsafe { ::core::mem::transmute(cas) };
-            cas as u64
-        });
-        __bindgen_bitfield_unit.set_const::<1usize, 1u8>({
-            let swap: u32 = unsafe { ::core::mem::transmute(swap) };
-            swap as u64
-        });
-        __bindgen_bitfield_unit.set_const::<2usize, 1u8>({
-            let fetch_and_add: u32 = unsafe { ::core::mem::transmute(fetch_and_add) };
-            fetch_and_add as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let cas: u32 = unsafe { ::core::mem::transmute(cas) };
+                cas as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                1u8,
+            >({
+                let swap: u32 = unsafe { ::core::mem::transmute(swap) };
+                swap as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                2usize,
+                1u8,
+            >({
+                let fetch_and_add: u32 = unsafe {
+                    ::core::mem::transmute(fetch_and_add)
+                };
+                fetch_and_add as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -1499,7 +1726,9 @@ impl urma_order_type_cap__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn ot(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1514,9 +1743,12 @@ impl urma_order_type_cap__bindgen_ty_1 {
     pub unsafe fn ot_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1525,16 +1757,20 @@ impl urma_order_type_cap__bindgen_ty_1 {
     pub unsafe fn set_ot_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn oi(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1549,9 +1785,12 @@ impl urma_order_type_cap__bindgen_ty_1 {
     pub unsafe fn oi_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<1usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    1usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1560,16 +1799,20 @@ impl urma_order_type_cap__bindgen_ty_1 {
     pub unsafe fn set_oi_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<1usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                1usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn ol(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1584,9 +1827,12 @@ impl urma_order_type_cap__bindgen_ty_1 {
     pub unsafe fn ol_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<2usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    2usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1595,16 +1841,20 @@ impl urma_order_type_cap__bindgen_ty_1 {
     pub unsafe fn set_ol_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<2usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                2usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn no(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1619,9 +1869,12 @@ impl urma_order_type_cap__bindgen_ty_1 {
     pub unsafe fn no_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<3usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    3usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1630,10 +1883,12 @@ impl urma_order_type_cap__bindgen_ty_1 {
     pub unsafe fn set_no_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<3usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                3usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -1645,22 +1900,38 @@ impl urma_order_type_cap__bindgen_ty_1 {
         no: u32,
     ) -> __BindgenBitfieldUnit<[u8; 1usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let ot: u32 = unsafe { ::core::mem::transmute(ot) };
-            ot as u64
-        });
-        __bindgen_bitfield_unit.set_const::<1usize, 1u8>({
-            let oi: u32 = unsafe { ::core::mem::transmute(oi) };
-            oi as u64
-        });
-        __bindgen_bitfield_unit.set_const::<2usize, 1u8>({
-            let ol: u32 = unsafe { ::core::mem::transmute(ol) };
-            ol as u64
-        });
-        __bindgen_bitfield_unit.set_const::<3usize, 1u8>({
-            let no: u32 = unsafe { ::core::mem::transmute(no) };
-            no as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let ot: u32 = unsafe { ::core::mem::transmute(ot) };
+                ot as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                1u8,
+            >({
+                let oi: u32 = unsafe { ::core::mem::transmute(oi) };
+                oi as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                2usize,
+                1u8,
+            >({
+                let ol: u32 = unsafe { ::core::mem::transmute(ol) };
+                ol as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                3usize,
+                1u8,
+            >({
+                let no: u32 = unsafe { ::core::mem::transmute(no) };
+                no as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -1691,7 +1962,9 @@ impl urma_tp_type_cap__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn rtp(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1706,9 +1979,12 @@ impl urma_tp_type_cap__bindgen_ty_1 {
     pub unsafe fn rtp_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1717,16 +1993,20 @@ impl urma_tp_type_cap__bindgen_ty_1 {
     pub unsafe fn set_rtp_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn ctp(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1741,9 +2021,12 @@ impl urma_tp_type_cap__bindgen_ty_1 {
     pub unsafe fn ctp_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<1usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    1usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1752,16 +2035,20 @@ impl urma_tp_type_cap__bindgen_ty_1 {
     pub unsafe fn set_ctp_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<1usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                1usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn utp(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1776,9 +2063,12 @@ impl urma_tp_type_cap__bindgen_ty_1 {
     pub unsafe fn utp_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<2usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    2usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1787,28 +2077,46 @@ impl urma_tp_type_cap__bindgen_ty_1 {
     pub unsafe fn set_utp_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<2usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                2usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
-    pub fn new_bitfield_1(rtp: u32, ctp: u32, utp: u32) -> __BindgenBitfieldUnit<[u8; 1usize]> {
+    pub fn new_bitfield_1(
+        rtp: u32,
+        ctp: u32,
+        utp: u32,
+    ) -> __BindgenBitfieldUnit<[u8; 1usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let rtp: u32 = unsafe { ::core::mem::transmute(rtp) };
-            rtp as u64
-        });
-        __bindgen_bitfield_unit.set_const::<1usize, 1u8>({
-            let ctp: u32 = unsafe { ::core::mem::transmute(ctp) };
-            ctp as u64
-        });
-        __bindgen_bitfield_unit.set_const::<2usize, 1u8>({
-            let utp: u32 = unsafe { ::core::mem::transmute(utp) };
-            utp as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let rtp: u32 = unsafe { ::core::mem::transmute(rtp) };
+                rtp as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                1u8,
+            >({
+                let ctp: u32 = unsafe { ::core::mem::transmute(ctp) };
+                ctp as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                2usize,
+                1u8,
+            >({
+                let utp: u32 = unsafe { ::core::mem::transmute(utp) };
+                utp as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -1839,7 +2147,9 @@ impl urma_tp_feature__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn rm_multi_path(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1854,9 +2164,12 @@ impl urma_tp_feature__bindgen_ty_1 {
     pub unsafe fn rm_multi_path_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1865,16 +2178,20 @@ impl urma_tp_feature__bindgen_ty_1 {
     pub unsafe fn set_rm_multi_path_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn rc_multi_path(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1889,9 +2206,12 @@ impl urma_tp_feature__bindgen_ty_1 {
     pub unsafe fn rc_multi_path_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<1usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    1usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1900,10 +2220,12 @@ impl urma_tp_feature__bindgen_ty_1 {
     pub unsafe fn set_rc_multi_path_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<1usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                1usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -1913,14 +2235,26 @@ impl urma_tp_feature__bindgen_ty_1 {
         rc_multi_path: u32,
     ) -> __BindgenBitfieldUnit<[u8; 1usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let rm_multi_path: u32 = unsafe { ::core::mem::transmute(rm_multi_path) };
-            rm_multi_path as u64
-        });
-        __bindgen_bitfield_unit.set_const::<1usize, 1u8>({
-            let rc_multi_path: u32 = unsafe { ::core::mem::transmute(rc_multi_path) };
-            rc_multi_path as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let rm_multi_path: u32 = unsafe {
+                    ::core::mem::transmute(rm_multi_path)
+                };
+                rm_multi_path as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                1u8,
+            >({
+                let rc_multi_path: u32 = unsafe {
+                    ::core::mem::transmute(rc_multi_path)
+                };
+                rc_multi_path as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -1951,7 +2285,9 @@ impl urma_tp_type_en__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn rtp(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -1966,9 +2302,12 @@ impl urma_tp_type_en__bindgen_ty_1 {
     pub unsafe fn rtp_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -1977,16 +2316,20 @@ impl urma_tp_type_en__bindgen_ty_1 {
     pub unsafe fn set_rtp_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn ctp(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2001,9 +2344,12 @@ impl urma_tp_type_en__bindgen_ty_1 {
     pub unsafe fn ctp_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<1usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    1usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2012,16 +2358,20 @@ impl urma_tp_type_en__bindgen_ty_1 {
     pub unsafe fn set_ctp_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<1usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                1usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn utp(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2036,9 +2386,12 @@ impl urma_tp_type_en__bindgen_ty_1 {
     pub unsafe fn utp_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<2usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    2usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2047,28 +2400,46 @@ impl urma_tp_type_en__bindgen_ty_1 {
     pub unsafe fn set_utp_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<2usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                2usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
-    pub fn new_bitfield_1(rtp: u32, ctp: u32, utp: u32) -> __BindgenBitfieldUnit<[u8; 1usize]> {
+    pub fn new_bitfield_1(
+        rtp: u32,
+        ctp: u32,
+        utp: u32,
+    ) -> __BindgenBitfieldUnit<[u8; 1usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let rtp: u32 = unsafe { ::core::mem::transmute(rtp) };
-            rtp as u64
-        });
-        __bindgen_bitfield_unit.set_const::<1usize, 1u8>({
-            let ctp: u32 = unsafe { ::core::mem::transmute(ctp) };
-            ctp as u64
-        });
-        __bindgen_bitfield_unit.set_const::<2usize, 1u8>({
-            let utp: u32 = unsafe { ::core::mem::transmute(utp) };
-            utp as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let rtp: u32 = unsafe { ::core::mem::transmute(rtp) };
+                rtp as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                1u8,
+            >({
+                let ctp: u32 = unsafe { ::core::mem::transmute(ctp) };
+                ctp as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                2usize,
+                1u8,
+            >({
+                let utp: u32 = unsafe { ::core::mem::transmute(utp) };
+                utp as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -2400,7 +2771,9 @@ impl urma_jfc_flag__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn lock_free(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2415,9 +2788,12 @@ impl urma_jfc_flag__bindgen_ty_1 {
     pub unsafe fn lock_free_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2426,16 +2802,20 @@ impl urma_jfc_flag__bindgen_ty_1 {
     pub unsafe fn set_lock_free_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn jfc_inline(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2450,9 +2830,12 @@ impl urma_jfc_flag__bindgen_ty_1 {
     pub unsafe fn jfc_inline_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<1usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    1usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2461,24 +2844,37 @@ impl urma_jfc_flag__bindgen_ty_1 {
     pub unsafe fn set_jfc_inline_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<1usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                1usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
-    pub fn new_bitfield_1(lock_free: u32, jfc_inline: u32) -> __BindgenBitfieldUnit<[u8; 1usize]> {
+    pub fn new_bitfield_1(
+        lock_free: u32,
+        jfc_inline: u32,
+    ) -> __BindgenBitfieldUnit<[u8; 1usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let lock_free: u32 = unsafe { ::core::mem::transmute(lock_free) };
-            lock_free as u64
-        });
-        __bindgen_bitfield_unit.set_const::<1usize, 1u8>({
-            let jfc_inline: u32 = unsafe { ::core::mem::transmute(jfc_inline) };
-            jfc_inline as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let lock_free: u32 = unsafe { ::core::mem::transmute(lock_free) };
+                lock_free as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                1u8,
+            >({
+                let jfc_inline: u32 = unsafe { ::core::mem::transmute(jfc_inline) };
+                jfc_inline as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -2550,7 +2946,9 @@ impl urma_jfs_flag__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn lock_free(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2565,9 +2963,12 @@ impl urma_jfs_flag__bindgen_ty_1 {
     pub unsafe fn lock_free_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2576,16 +2977,20 @@ impl urma_jfs_flag__bindgen_ty_1 {
     pub unsafe fn set_lock_free_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn error_suspend(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2600,9 +3005,12 @@ impl urma_jfs_flag__bindgen_ty_1 {
     pub unsafe fn error_suspend_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<1usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    1usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2611,16 +3019,20 @@ impl urma_jfs_flag__bindgen_ty_1 {
     pub unsafe fn set_error_suspend_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<1usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                1usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn outorder_comp(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2635,9 +3047,12 @@ impl urma_jfs_flag__bindgen_ty_1 {
     pub unsafe fn outorder_comp_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<2usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    2usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2646,16 +3061,20 @@ impl urma_jfs_flag__bindgen_ty_1 {
     pub unsafe fn set_outorder_comp_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<2usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                2usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn order_type(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 8u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 8u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2670,9 +3089,12 @@ impl urma_jfs_flag__bindgen_ty_1 {
     pub unsafe fn order_type_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<3usize, 8u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    3usize,
+                    8u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2681,10 +3103,12 @@ impl urma_jfs_flag__bindgen_ty_1 {
     pub unsafe fn set_order_type_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<3usize, 8u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                3usize,
+                8u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -2696,22 +3120,42 @@ impl urma_jfs_flag__bindgen_ty_1 {
         order_type: u32,
     ) -> __BindgenBitfieldUnit<[u8; 2usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 2usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let lock_free: u32 = unsafe { ::core::mem::transmute(lock_free) };
-            lock_free as u64
-        });
-        __bindgen_bitfield_unit.set_const::<1usize, 1u8>({
-            let error_suspend: u32 = unsafe { ::core::mem::transmute(error_suspend) };
-            error_suspend as u64
-        });
-        __bindgen_bitfield_unit.set_const::<2usize, 1u8>({
-            let outorder_comp: u32 = unsafe { ::core::mem::transmute(outorder_comp) };
-            outorder_comp as u64
-        });
-        __bindgen_bitfield_unit.set_const::<3usize, 8u8>({
-            let order_type: u32 = unsafe { ::core::mem::transmute(order_type) };
-            order_type as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let lock_free: u32 = unsafe { ::core::mem::transmute(lock_free) };
+                lock_free as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                1u8,
+            >({
+                let error_suspend: u32 = unsafe {
+                    ::core::mem::transmute(error_suspend)
+                };
+                error_suspend as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                2usize,
+                1u8,
+            >({
+                let outorder_comp: u32 = unsafe {
+                    ::core::mem::transmute(outorder_comp)
+                };
+                outorder_comp as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                3usize,
+                8u8,
+            >({
+                let order_type: u32 = unsafe { ::core::mem::transmute(order_type) };
+                order_type as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -2804,7 +3248,9 @@ impl urma_jfr_flag__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn token_policy(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 3u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 3u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2819,9 +3265,12 @@ impl urma_jfr_flag__bindgen_ty_1 {
     pub unsafe fn token_policy_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<0usize, 3u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    0usize,
+                    3u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2830,16 +3279,20 @@ impl urma_jfr_flag__bindgen_ty_1 {
     pub unsafe fn set_token_policy_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<0usize, 3u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                0usize,
+                3u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn tag_matching(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2854,9 +3307,12 @@ impl urma_jfr_flag__bindgen_ty_1 {
     pub unsafe fn tag_matching_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<3usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    3usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2865,16 +3321,20 @@ impl urma_jfr_flag__bindgen_ty_1 {
     pub unsafe fn set_tag_matching_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<3usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                3usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn lock_free(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<4usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<4usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2889,9 +3349,12 @@ impl urma_jfr_flag__bindgen_ty_1 {
     pub unsafe fn lock_free_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<4usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    4usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2900,16 +3363,20 @@ impl urma_jfr_flag__bindgen_ty_1 {
     pub unsafe fn set_lock_free_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<4usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                4usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn order_type(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<5usize, 8u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<5usize, 8u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -2924,9 +3391,12 @@ impl urma_jfr_flag__bindgen_ty_1 {
     pub unsafe fn order_type_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<5usize, 8u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    5usize,
+                    8u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -2935,10 +3405,12 @@ impl urma_jfr_flag__bindgen_ty_1 {
     pub unsafe fn set_order_type_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<5usize, 8u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                5usize,
+                8u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -2950,22 +3422,38 @@ impl urma_jfr_flag__bindgen_ty_1 {
         order_type: u32,
     ) -> __BindgenBitfieldUnit<[u8; 2usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 2usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 3u8>({
-            let token_policy: u32 = unsafe { ::core::mem::transmute(token_policy) };
-            token_policy as u64
-        });
-        __bindgen_bitfield_unit.set_const::<3usize, 1u8>({
-            let tag_matching: u32 = unsafe { ::core::mem::transmute(tag_matching) };
-            tag_matching as u64
-        });
-        __bindgen_bitfield_unit.set_const::<4usize, 1u8>({
-            let lock_free: u32 = unsafe { ::core::mem::transmute(lock_free) };
-            lock_free as u64
-        });
-        __bindgen_bitfield_unit.set_const::<5usize, 8u8>({
-            let order_type: u32 = unsafe { ::core::mem::transmute(order_type) };
-            order_type as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                3u8,
+            >({
+                let token_policy: u32 = unsafe { ::core::mem::transmute(token_policy) };
+                token_policy as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                3usize,
+                1u8,
+            >({
+                let tag_matching: u32 = unsafe { ::core::mem::transmute(tag_matching) };
+                tag_matching as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                4usize,
+                1u8,
+            >({
+                let lock_free: u32 = unsafe { ::core::mem::transmute(lock_free) };
+                lock_free as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                5usize,
+                8u8,
+            >({
+                let order_type: u32 = unsafe { ::core::mem::transmute(order_type) };
+                order_type as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -3057,7 +3545,9 @@ impl urma_import_jetty_flag__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn token_policy(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 3u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 3u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3072,9 +3562,12 @@ impl urma_import_jetty_flag__bindgen_ty_1 {
     pub unsafe fn token_policy_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<0usize, 3u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    0usize,
+                    3u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3083,16 +3576,20 @@ impl urma_import_jetty_flag__bindgen_ty_1 {
     pub unsafe fn set_token_policy_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<0usize, 3u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                0usize,
+                3u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn order_type(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 8u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 8u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3107,9 +3604,12 @@ impl urma_import_jetty_flag__bindgen_ty_1 {
     pub unsafe fn order_type_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<3usize, 8u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    3usize,
+                    8u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3118,16 +3618,20 @@ impl urma_import_jetty_flag__bindgen_ty_1 {
     pub unsafe fn set_order_type_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<3usize, 8u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                3usize,
+                8u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn share_tp(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<11usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<11usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3141,10 +3645,14 @@ impl urma_import_jetty_flag__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn share_tp_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                11usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    11usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -3152,10 +3660,12 @@ impl urma_import_jetty_flag__bindgen_ty_1 {
     pub unsafe fn set_share_tp_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<11usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                11usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -3166,18 +3676,30 @@ impl urma_import_jetty_flag__bindgen_ty_1 {
         share_tp: u32,
     ) -> __BindgenBitfieldUnit<[u8; 2usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 2usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 3u8>({
-            let token_policy: u32 = unsafe { ::core::mem::transmute(token_policy) };
-            token_policy as u64
-        });
-        __bindgen_bitfield_unit.set_const::<3usize, 8u8>({
-            let order_type: u32 = unsafe { ::core::mem::transmute(order_type) };
-            order_type as u64
-        });
-        __bindgen_bitfield_unit.set_const::<11usize, 1u8>({
-            let share_tp: u32 = unsafe { ::core::mem::transmute(share_tp) };
-            share_tp as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                3u8,
+            >({
+                let token_policy: u32 = unsafe { ::core::mem::transmute(token_policy) };
+                token_policy as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                3usize,
+                8u8,
+            >({
+                let order_type: u32 = unsafe { ::core::mem::transmute(order_type) };
+                order_type as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                11usize,
+                1u8,
+            >({
+                let share_tp: u32 = unsafe { ::core::mem::transmute(share_tp) };
+                share_tp as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -3275,7 +3797,9 @@ impl urma_jetty_flag__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn share_jfr(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3290,9 +3814,12 @@ impl urma_jetty_flag__bindgen_ty_1 {
     pub unsafe fn share_jfr_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3301,20 +3828,26 @@ impl urma_jetty_flag__bindgen_ty_1 {
     pub unsafe fn set_share_jfr_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn new_bitfield_1(share_jfr: u32) -> __BindgenBitfieldUnit<[u8; 1usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let share_jfr: u32 = unsafe { ::core::mem::transmute(share_jfr) };
-            share_jfr as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let share_jfr: u32 = unsafe { ::core::mem::transmute(share_jfr) };
+                share_jfr as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -3457,7 +3990,9 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn token_policy(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 3u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 3u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3472,9 +4007,12 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn token_policy_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<0usize, 3u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    0usize,
+                    3u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3483,16 +4021,20 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn set_token_policy_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<0usize, 3u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                0usize,
+                3u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn cacheable(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3507,9 +4049,12 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn cacheable_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<3usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    3usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3518,16 +4063,20 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn set_cacheable_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<3usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                3usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn dsva(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<4usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<4usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3542,9 +4091,12 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn dsva_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<4usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    4usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3553,16 +4105,20 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn set_dsva_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<4usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                4usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn access(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<5usize, 6u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<5usize, 6u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3577,9 +4133,12 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn access_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<5usize, 6u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    5usize,
+                    6u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3588,16 +4147,20 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn set_access_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<5usize, 6u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                5usize,
+                6u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn non_pin(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<11usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<11usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3611,10 +4174,14 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn non_pin_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                11usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    11usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -3622,16 +4189,20 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn set_non_pin_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<11usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                11usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn user_iova(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<12usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<12usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3645,10 +4216,14 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn user_iova_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                12usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    12usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -3656,16 +4231,20 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn set_user_iova_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<12usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                12usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn token_id_valid(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<13usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<13usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3679,10 +4258,14 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn token_id_valid_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                13usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    13usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -3690,10 +4273,12 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
     pub unsafe fn set_token_id_valid_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<13usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                13usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -3708,34 +4293,64 @@ impl urma_reg_seg_flag__bindgen_ty_1 {
         token_id_valid: u32,
     ) -> __BindgenBitfieldUnit<[u8; 2usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 2usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 3u8>({
-            let token_policy: u32 = unsafe { ::core::mem::transmute(token_policy) };
-            token_policy as u64
-        });
-        __bindgen_bitfield_unit.set_const::<3usize, 1u8>({
-            let cacheable: u32 = unsafe { ::core::mem::transmute(cacheable) };
-            cacheable as u64
-        });
-        __bindgen_bitfield_unit.set_const::<4usize, 1u8>({
-            let dsva: u32 = unsafe { ::core::mem::transmute(dsva) };
-            dsva as u64
-        });
-        __bindgen_bitfield_unit.set_const::<5usize, 6u8>({
-            let access: u32 = unsafe { ::core::mem::transmute(access) };
-            access as u64
-        });
-        __bindgen_bitfield_unit.set_const::<11usize, 1u8>({
-            let non_pin: u32 = unsafe { ::core::mem::transmute(non_pin) };
-            non_pin as u64
-        });
-        __bindgen_bitfield_unit.set_const::<12usize, 1u8>({
-            let user_iova: u32 = unsafe { ::core::mem::transmute(user_iova) };
-            user_iova as u64
-        });
-        __bindgen_bitfield_unit.set_const::<13usize, 1u8>({
-            let token_id_valid: u32 = unsafe { ::core::mem::transmute(token_id_valid) };
-            token_id_valid as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                3u8,
+            >({
+                let token_policy: u32 = unsafe { ::core::mem::transmute(token_policy) };
+                token_policy as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                3usize,
+                1u8,
+            >({
+                let cacheable: u32 = unsafe { ::core::mem::transmute(cacheable) };
+                cacheable as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                4usize,
+                1u8,
+            >({
+                let dsva: u32 = unsafe { ::core::mem::transmute(dsva) };
+                dsva as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                5usize,
+                6u8,
+            >({
+                let access: u32 = unsafe { ::core::mem::transmute(access) };
+                access as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                11usize,
+                1u8,
+            >({
+                let non_pin: u32 = unsafe { ::core::mem::transmute(non_pin) };
+                non_pin as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                12usize,
+                1u8,
+            >({
+                let user_iova: u32 = unsafe { ::core::mem::transmute(user_iova) };
+                user_iova as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                13usize,
+                1u8,
+            >({
+                let token_id_valid: u32 = unsafe {
+                    ::core::mem::transmute(token_id_valid)
+                };
+                token_id_valid as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -3766,7 +4381,9 @@ impl urma_seg_attr__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn token_policy(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 3u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 3u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3781,9 +4398,12 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn token_policy_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<0usize, 3u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    0usize,
+                    3u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3792,16 +4412,20 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn set_token_policy_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<0usize, 3u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                0usize,
+                3u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn cacheable(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3816,9 +4440,12 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn cacheable_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<3usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    3usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3827,16 +4454,20 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn set_cacheable_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<3usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                3usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn dsva(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<4usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<4usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3851,9 +4482,12 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn dsva_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<4usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    4usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3862,16 +4496,20 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn set_dsva_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<4usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                4usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn access(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<5usize, 6u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<5usize, 6u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3886,9 +4524,12 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn access_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<5usize, 6u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    5usize,
+                    6u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -3897,16 +4538,20 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn set_access_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<5usize, 6u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                5usize,
+                6u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn non_pin(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<11usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<11usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3920,10 +4565,14 @@ impl urma_seg_attr__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn non_pin_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                11usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    11usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -3931,16 +4580,20 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn set_non_pin_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<11usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                11usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn user_iova(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<12usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<12usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3954,10 +4607,14 @@ impl urma_seg_attr__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn user_iova_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                12usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    12usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -3965,16 +4622,20 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn set_user_iova_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<12usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                12usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn user_token_id(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<13usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<13usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -3988,10 +4649,14 @@ impl urma_seg_attr__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn user_token_id_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                13usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    13usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -3999,16 +4664,20 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn set_user_token_id_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<13usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                13usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn has_user_info(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<14usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<14usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4022,10 +4691,14 @@ impl urma_seg_attr__bindgen_ty_1 {
     #[allow(unnecessary_transmutes)]
     pub unsafe fn has_user_info_raw(this: *const Self) -> u32 {
         unsafe {
-            ::core::mem::transmute(<__BindgenBitfieldUnit<[u8; 2usize]>>::raw_get_const::<
-                14usize,
-                1u8,
-            >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32)
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 2usize],
+                >>::raw_get_const::<
+                    14usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
         }
     }
     #[inline]
@@ -4033,10 +4706,12 @@ impl urma_seg_attr__bindgen_ty_1 {
     pub unsafe fn set_has_user_info_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 2usize]>>::raw_set_const::<14usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 2usize],
+            >>::raw_set_const::<
+                14usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -4052,38 +4727,74 @@ impl urma_seg_attr__bindgen_ty_1 {
         has_user_info: u32,
     ) -> __BindgenBitfieldUnit<[u8; 2usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 2usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 3u8>({
-            let token_policy: u32 = unsafe { ::core::mem::transmute(token_policy) };
-            token_policy as u64
-        });
-        __bindgen_bitfield_unit.set_const::<3usize, 1u8>({
-            let cacheable: u32 = unsafe { ::core::mem::transmute(cacheable) };
-            cacheable as u64
-        });
-        __bindgen_bitfield_unit.set_const::<4usize, 1u8>({
-            let dsva: u32 = unsafe { ::core::mem::transmute(dsva) };
-            dsva as u64
-        });
-        __bindgen_bitfield_unit.set_const::<5usize, 6u8>({
-            let access: u32 = unsafe { ::core::mem::transmute(access) };
-            access as u64
-        });
-        __bindgen_bitfield_unit.set_const::<11usize, 1u8>({
-            let non_pin: u32 = unsafe { ::core::mem::transmute(non_pin) };
-            non_pin as u64
-        });
-        __bindgen_bitfield_unit.set_const::<12usize, 1u8>({
-            let user_iova: u32 = unsafe { ::core::mem::transmute(user_iova) };
-            user_iova as u64
-        });
-        __bindgen_bitfield_unit.set_const::<13usize, 1u8>({
-            let user_token_id: u32 = unsafe { ::core::mem::transmute(user_token_id) };
-            user_token_id as u64
-        });
-        __bindgen_bitfield_unit.set_const::<14usize, 1u8>({
-            let has_user_info: u32 = unsafe { ::core::mem::transmute(has_user_info) };
-            has_user_info as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                3u8,
+            >({
+                let token_policy: u32 = unsafe { ::core::mem::transmute(token_policy) };
+                token_policy as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                3usize,
+                1u8,
+            >({
+                let cacheable: u32 = unsafe { ::core::mem::transmute(cacheable) };
+                cacheable as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                4usize,
+                1u8,
+            >({
+                let dsva: u32 = unsafe { ::core::mem::transmute(dsva) };
+                dsva as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                5usize,
+                6u8,
+            >({
+                let access: u32 = unsafe { ::core::mem::transmute(access) };
+                access as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                11usize,
+                1u8,
+            >({
+                let non_pin: u32 = unsafe { ::core::mem::transmute(non_pin) };
+                non_pin as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                12usize,
+                1u8,
+            >({
+                let user_iova: u32 = unsafe { ::core::mem::transmute(user_iova) };
+                user_iova as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                13usize,
+                1u8,
+            >({
+                let user_token_id: u32 = unsafe {
+                    ::core::mem::transmute(user_token_id)
+                };
+                user_token_id as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                14usize,
+                1u8,
+            >({
+                let has_user_info: u32 = unsafe {
+                    ::core::mem::transmute(has_user_info)
+                };
+                has_user_info as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -4114,7 +4825,9 @@ impl urma_import_seg_flag__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn cacheable(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4129,9 +4842,12 @@ impl urma_import_seg_flag__bindgen_ty_1 {
     pub unsafe fn cacheable_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -4140,16 +4856,20 @@ impl urma_import_seg_flag__bindgen_ty_1 {
     pub unsafe fn set_cacheable_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn access(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 6u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 6u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4164,9 +4884,12 @@ impl urma_import_seg_flag__bindgen_ty_1 {
     pub unsafe fn access_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<1usize, 6u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    1usize,
+                    6u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -4175,16 +4898,20 @@ impl urma_import_seg_flag__bindgen_ty_1 {
     pub unsafe fn set_access_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<1usize, 6u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                1usize,
+                6u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn mapping(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<7usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<7usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4199,9 +4926,12 @@ impl urma_import_seg_flag__bindgen_ty_1 {
     pub unsafe fn mapping_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<7usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    7usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -4210,10 +4940,12 @@ impl urma_import_seg_flag__bindgen_ty_1 {
     pub unsafe fn set_mapping_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<7usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                7usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -4224,18 +4956,30 @@ impl urma_import_seg_flag__bindgen_ty_1 {
         mapping: u32,
     ) -> __BindgenBitfieldUnit<[u8; 1usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let cacheable: u32 = unsafe { ::core::mem::transmute(cacheable) };
-            cacheable as u64
-        });
-        __bindgen_bitfield_unit.set_const::<1usize, 6u8>({
-            let access: u32 = unsafe { ::core::mem::transmute(access) };
-            access as u64
-        });
-        __bindgen_bitfield_unit.set_const::<7usize, 1u8>({
-            let mapping: u32 = unsafe { ::core::mem::transmute(mapping) };
-            mapping as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let cacheable: u32 = unsafe { ::core::mem::transmute(cacheable) };
+                cacheable as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                6u8,
+            >({
+                let access: u32 = unsafe { ::core::mem::transmute(access) };
+                access as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                7usize,
+                1u8,
+            >({
+                let mapping: u32 = unsafe { ::core::mem::transmute(mapping) };
+                mapping as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -4371,7 +5115,9 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn place_order(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 2u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 2u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4386,9 +5132,12 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn place_order_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<0usize, 2u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    2u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -4397,16 +5146,20 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn set_place_order_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<0usize, 2u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                2u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn comp_order(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4421,9 +5174,12 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn comp_order_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<2usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    2usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -4432,16 +5188,20 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn set_comp_order_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<2usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                2usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn fence(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4456,9 +5216,12 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn fence_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<3usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    3usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -4467,16 +5230,20 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn set_fence_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<3usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                3usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn solicited_enable(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<4usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<4usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4491,9 +5258,12 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn solicited_enable_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<4usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    4usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -4502,16 +5272,20 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn set_solicited_enable_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<4usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                4usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn complete_enable(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<5usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<5usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4526,9 +5300,12 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn complete_enable_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<5usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    5usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -4537,16 +5314,20 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn set_complete_enable_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<5usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                5usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn inline_flag(&self) -> u32 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<6usize, 1u8>() as u32) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<6usize, 1u8>() as u32)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4561,9 +5342,12 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn inline_flag_raw(this: *const Self) -> u32 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<6usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u32,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    6usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
             )
         }
     }
@@ -4572,10 +5356,12 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
     pub unsafe fn set_inline_flag_raw(this: *mut Self, val: u32) {
         unsafe {
             let val: u32 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<6usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                6usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -4589,30 +5375,58 @@ impl urma_jfs_wr_flag__bindgen_ty_1 {
         inline_flag: u32,
     ) -> __BindgenBitfieldUnit<[u8; 1usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 2u8>({
-            let place_order: u32 = unsafe { ::core::mem::transmute(place_order) };
-            place_order as u64
-        });
-        __bindgen_bitfield_unit.set_const::<2usize, 1u8>({
-            let comp_order: u32 = unsafe { ::core::mem::transmute(comp_order) };
-            comp_order as u64
-        });
-        __bindgen_bitfield_unit.set_const::<3usize, 1u8>({
-            let fence: u32 = unsafe { ::core::mem::transmute(fence) };
-            fence as u64
-        });
-        __bindgen_bitfield_unit.set_const::<4usize, 1u8>({
-            let solicited_enable: u32 = unsafe { ::core::mem::transmute(solicited_enable) };
-            solicited_enable as u64
-        });
-        __bindgen_bitfield_unit.set_const::<5usize, 1u8>({
-            let complete_enable: u32 = unsafe { ::core::mem::transmute(complete_enable) };
-            complete_enable as u64
-        });
-        __bindgen_bitfield_unit.set_const::<6usize, 1u8>({
-            let inline_flag: u32 = unsafe { ::core::mem::transmute(inline_flag) };
-            inline_flag as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                2u8,
+            >({
+                let place_order: u32 = unsafe { ::core::mem::transmute(place_order) };
+                place_order as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                2usize,
+                1u8,
+            >({
+                let comp_order: u32 = unsafe { ::core::mem::transmute(comp_order) };
+                comp_order as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                3usize,
+                1u8,
+            >({
+                let fence: u32 = unsafe { ::core::mem::transmute(fence) };
+                fence as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                4usize,
+                1u8,
+            >({
+                let solicited_enable: u32 = unsafe {
+                    ::core::mem::transmute(solicited_enable)
+                };
+                solicited_enable as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                5usize,
+                1u8,
+            >({
+                let complete_enable: u32 = unsafe {
+                    ::core::mem::transmute(complete_enable)
+                };
+                complete_enable as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                6usize,
+                1u8,
+            >({
+                let inline_flag: u32 = unsafe { ::core::mem::transmute(inline_flag) };
+                inline_flag as u64
+            });
         __bindgen_bitfield_unit
     }
 }
@@ -4729,7 +5543,9 @@ impl urma_cr_flag__bindgen_ty_1 {
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn s_r(&self) -> u8 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u8) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u8)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4744,9 +5560,12 @@ impl urma_cr_flag__bindgen_ty_1 {
     pub unsafe fn s_r_raw(this: *const Self) -> u8 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<0usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u8,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u8,
             )
         }
     }
@@ -4755,16 +5574,20 @@ impl urma_cr_flag__bindgen_ty_1 {
     pub unsafe fn set_s_r_raw(this: *mut Self, val: u8) {
         unsafe {
             let val: u8 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<0usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn jetty(&self) -> u8 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u8) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u8)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4779,9 +5602,12 @@ impl urma_cr_flag__bindgen_ty_1 {
     pub unsafe fn jetty_raw(this: *const Self) -> u8 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<1usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u8,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    1usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u8,
             )
         }
     }
@@ -4790,16 +5616,20 @@ impl urma_cr_flag__bindgen_ty_1 {
     pub unsafe fn set_jetty_raw(this: *mut Self, val: u8) {
         unsafe {
             let val: u8 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<1usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                1usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn suspend_done(&self) -> u8 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u8) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u8)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4814,9 +5644,12 @@ impl urma_cr_flag__bindgen_ty_1 {
     pub unsafe fn suspend_done_raw(this: *const Self) -> u8 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<2usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u8,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    2usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u8,
             )
         }
     }
@@ -4825,16 +5658,20 @@ impl urma_cr_flag__bindgen_ty_1 {
     pub unsafe fn set_suspend_done_raw(this: *mut Self, val: u8) {
         unsafe {
             let val: u8 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<2usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                2usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
     pub fn flush_err_done(&self) -> u8 {
-        unsafe { ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u8) }
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u8)
+        }
     }
     #[inline]
     #[allow(unnecessary_transmutes)]
@@ -4849,9 +5686,12 @@ impl urma_cr_flag__bindgen_ty_1 {
     pub unsafe fn flush_err_done_raw(this: *const Self) -> u8 {
         unsafe {
             ::core::mem::transmute(
-                <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_get_const::<3usize, 1u8>(
-                    ::core::ptr::addr_of!((*this)._bitfield_1),
-                ) as u8,
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    3usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u8,
             )
         }
     }
@@ -4860,10 +5700,12 @@ impl urma_cr_flag__bindgen_ty_1 {
     pub unsafe fn set_flush_err_done_raw(this: *mut Self, val: u8) {
         unsafe {
             let val: u8 = ::core::mem::transmute(val);
-            <__BindgenBitfieldUnit<[u8; 1usize]>>::raw_set_const::<3usize, 1u8>(
-                ::core::ptr::addr_of_mut!((*this)._bitfield_1),
-                val as u64,
-            )
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                3usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
         }
     }
     #[inline]
@@ -4875,22 +5717,40 @@ impl urma_cr_flag__bindgen_ty_1 {
         flush_err_done: u8,
     ) -> __BindgenBitfieldUnit<[u8; 1usize]> {
         let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
-        __bindgen_bitfield_unit.set_const::<0usize, 1u8>({
-            let s_r: u8 = unsafe { ::core::mem::transmute(s_r) };
-            s_r as u64
-        });
-        __bindgen_bitfield_unit.set_const::<1usize, 1u8>({
-            let jetty: u8 = unsafe { ::core::mem::transmute(jetty) };
-            jetty as u64
-        });
-        __bindgen_bitfield_unit.set_const::<2usize, 1u8>({
-            let suspend_done: u8 = unsafe { ::core::mem::transmute(suspend_done) };
-            suspend_done as u64
-        });
-        __bindgen_bitfield_unit.set_const::<3usize, 1u8>({
-            let flush_err_done: u8 = unsafe { ::core::mem::transmute(flush_err_done) };
-            flush_err_done as u64
-        });
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let s_r: u8 = unsafe { ::core::mem::transmute(s_r) };
+                s_r as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                1u8,
+            >({
+                let jetty: u8 = unsafe { ::core::mem::transmute(jetty) };
+                jetty as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                2usize,
+                1u8,
+            >({
+                let suspend_done: u8 = unsafe { ::core::mem::transmute(suspend_done) };
+                suspend_done as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                3usize,
+                1u8,
+            >({
+                let flush_err_done: u8 = unsafe {
+                    ::core::mem::transmute(flush_err_done)
+                };
+                flush_err_done as u64
+            });
         __bindgen_bitfield_unit
     }
 }
