@@ -280,3 +280,7 @@ urma_status_t urma_unregister_seg(urma_target_seg_t *);
 urma_target_seg_t *urma_import_seg(
     urma_context_t *, urma_seg_t *, urma_token_t *, uint64_t, urma_import_seg_flag_t);
 urma_status_t urma_unimport_seg(urma_target_seg_t *);
+
+/* Shorthands of this file. tests/abi takes any other macro without arguments for a constant. */
+#undef EVENT_STATE
+#undef SEGMENT_BITS
