@@ -16,7 +16,8 @@ macro_rules! generated {
     };
 }
 
-#[allow(warnings, unsafe_op_in_unsafe_fn, clippy::all, clippy::undocumented_unsafe_blocks)]
+#[allow(warnings, missing_docs, unsafe_op_in_unsafe_fn)]
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
 mod types {
     use libc::{pthread_cond_t, pthread_mutex_t};
     generated!("urma_types.rs");
