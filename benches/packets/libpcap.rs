@@ -1,0 +1,98 @@
+//! The peer: libpcap's compiled filter over a capture file, loaded at run time.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+
+use libloading::Library;
+
+use crate::{Outcome, Tally};
+
+const NETMASK_UNKNOWN: u32 = u32::MAX;
+
+type Handle = *mut c_void;
+type Callback = extern "C" fn(*mut Tally, *const RecordHeader, *const u8);
+
+/// `struct pcap_pkthdr`.
+#[repr(C)]
+struct RecordHeader {
+    time: libc::timeval,
+    captured_len: u32,
+    original_len: u32,
+}
+
+/// `struct bpf_program`.
+#[repr(C)]
+struct Program {
+    len: c_uint,
+    instructions: *mut c_void,
+}
+
+extern "C" fn on_frame(tally: *mut Tally, header: *const RecordHeader, data: *const u8) {
+    // SAFETY: libpcap passes back the tally that `filter` lent it, with a valid header and that
+    // header's number of captured bytes.
+    unsafe { (*tally).add(std::slice::from_raw_parts(data, (*header).captured_len as usize)) }
+}
+
+pub struct Libpcap(Library);
+
+impl Libpcap {
+    pub fn load() -> Option<Self> {
+        ["libpcap.so.1", "libpcap.so.0.8", "libpcap.so"]
+            .into_iter()
+            // SAFETY: libpcap's initialisers have no preconditions.
+            .find_map(|name| unsafe { Library::new(name) }.ok())
+            .map(Self)
+    }
+
+    /// Tallies the frames of a capture that pass a filter expression.
+    pub fn filter(&self, capture: &Path, expression: &str) -> Outcome<Tally> {
+        let (path, expression) =
+            (CString::new(capture.as_os_str().as_bytes())?, CString::new(expression)?);
+        let mut message = [0; 256];
+        let mut program = Program { len: 0, instructions: ptr::null_mut() };
+        let mut tally = Tally::default();
+        // SAFETY: the signatures are those of pcap.h, `message` has PCAP_ERRBUF_SIZE bytes, every
+        // pointer outlives its call, and the handle is used only between its open and its close.
+        unsafe {
+            let open = self.0.get::<unsafe extern "C" fn(*const c_char, *mut c_char) -> Handle>(
+                "pcap_open_offline",
+            )?;
+            let compile = self.0.get::<unsafe extern "C" fn(
+                Handle,
+                *mut Program,
+                *const c_char,
+                c_int,
+                u32,
+            ) -> c_int>("pcap_compile")?;
+            let set_filter = self
+                .0
+                .get::<unsafe extern "C" fn(Handle, *mut Program) -> c_int>("pcap_setfilter")?;
+            let run =
+                self.0.get::<unsafe extern "C" fn(Handle, c_int, Callback, *mut Tally) -> c_int>(
+                    "pcap_loop",
+                )?;
+            let last_error =
+                self.0.get::<unsafe extern "C" fn(Handle) -> *const c_char>("pcap_geterr")?;
+            let free = self.0.get::<unsafe extern "C" fn(*mut Program)>("pcap_freecode")?;
+            let close = self.0.get::<unsafe extern "C" fn(Handle)>("pcap_close")?;
+            let failure =
+                |message| format!("libpcap: {}", CStr::from_ptr(message).to_string_lossy());
+
+            let handle = open(path.as_ptr(), message.as_mut_ptr());
+            if handle.is_null() {
+                return Err(failure(message.as_ptr()).into());
+            }
+            let succeeded = compile(handle, &mut program, expression.as_ptr(), 1, NETMASK_UNKNOWN)
+                == 0
+                && set_filter(handle, &mut program) == 0
+                && run(handle, -1, on_frame, &mut tally) == 0;
+            let outcome =
+                if succeeded { Ok(tally) } else { Err(failure(last_error(handle)).into()) };
+            free(&mut program);
+            close(handle);
+            outcome
+        }
+    }
+}

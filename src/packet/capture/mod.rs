@@ -1,0 +1,168 @@
+//! The capture back end: pcap and pcapng, plain or gzipped, from a file, a pipe or any reader.
+
+mod gzip;
+mod input;
+mod pcap;
+mod pcapng;
+mod source;
+mod writer;
+
+use std::io::{self, Read};
+use std::path::Path;
+
+pub use writer::PcapngWriter;
+
+use self::input::Input;
+use self::pcap::Pcap;
+use self::pcapng::Pcapng;
+use super::engine::{Backend, Interrupt};
+use super::steering::Steering;
+use super::{Error, Result};
+
+/// Why a reader of records gave back control.
+#[derive(PartialEq)]
+enum Pause {
+    /// The bytes at hand hold no whole record.
+    NeedsInput,
+    /// There may be more records at hand.
+    RoundOver,
+}
+
+/// What is wrong with the record at the front of the input.
+enum Fault {
+    TooLong { length: usize, limit: usize },
+    Corrupt(String),
+    LinkType(u16),
+}
+
+impl Fault {
+    #[inline]
+    fn check_length(length: usize, limit: usize) -> std::result::Result<(), Self> {
+        if length > limit { Err(Self::TooLong { length, limit }) } else { Ok(()) }
+    }
+
+    fn at(self, offset: u64) -> Error {
+        match self {
+            Self::TooLong { length, limit } => Error::AbsurdLength { offset, length, limit },
+            Self::Corrupt(reason) => Error::Corrupt { offset, reason },
+            Self::LinkType(code) => Error::UnsupportedLinkType(code),
+        }
+    }
+}
+
+enum Format {
+    Pcap(Pcap),
+    Pcapng(Pcapng),
+}
+
+pub(super) struct Capture {
+    input: Input,
+    /// `None` until the header is read.
+    format: Option<Format>,
+    pause: Pause,
+    frames: u64,
+}
+
+impl Capture {
+    pub fn new(reader: Box<dyn Read + Send>) -> Self {
+        Self { input: Input::new(reader), format: None, pause: Pause::RoundOver, frames: 0 }
+    }
+
+    pub fn open(path: &Path) -> Result<(Self, Option<Interrupt>)> {
+        let (reader, interrupt) = source::open(path)
+            .map_err(|cause| Error::Open { path: path.into(), cause: cause.into() })?;
+        let mut capture = Self::new(reader);
+        // What needs no interrupt is a regular file, whose header can be read without waiting.
+        if interrupt.is_none() {
+            capture.wait()?;
+        }
+        Ok((capture, interrupt))
+    }
+
+    fn read_header(&mut self) -> Result<Format> {
+        let mut magic = self.magic()?;
+        if magic.starts_with(&gzip::MAGIC) {
+            self.input.decompress();
+            magic = self.magic()?;
+        }
+        if u32::from_be_bytes(magic) == pcapng::SECTION_HEADER {
+            return Ok(Format::Pcapng(Pcapng::default()));
+        }
+        if !pcap::has_magic(magic) {
+            return Err(not_a_capture(&magic));
+        }
+        if !self.fill_to(pcap::HEADER_LEN)? {
+            return Err(self.truncated());
+        }
+        let pcap = Pcap::new(self.input.unread()).map_err(|fault| fault.at(0))?;
+        self.input.consume(pcap::HEADER_LEN);
+        Ok(Format::Pcap(pcap))
+    }
+
+    fn magic(&mut self) -> Result<[u8; 4]> {
+        self.fill_to(4)?;
+        let start = self.input.unread();
+        start.first_chunk().copied().ok_or_else(|| not_a_capture(start))
+    }
+
+    /// Reads until `len` bytes are at hand. Returns `false` if the input ends first.
+    fn fill_to(&mut self, len: usize) -> Result<bool> {
+        while self.input.unread().len() < len {
+            match self.input.read_more() {
+                Ok(0) => return Ok(false),
+                Ok(_) => {}
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
+                    return Err(self.truncated());
+                }
+                Err(cause) => {
+                    let offset = self.input.offset() + self.input.unread().len() as u64;
+                    return Err(Error::Read { offset, cause: cause.into() });
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn truncated(&self) -> Error {
+        Error::Truncated { offset: self.input.offset(), frames: self.frames }
+    }
+}
+
+impl Backend for Capture {
+    fn wait(&mut self) -> Result<bool> {
+        if self.format.is_none() {
+            self.format = Some(self.read_header()?);
+        }
+        let at_hand = self.input.unread().len();
+        if self.pause == Pause::RoundOver || self.fill_to(at_hand + 1)? {
+            return Ok(true);
+        }
+        if at_hand == 0 { Ok(false) } else { Err(self.truncated()) }
+    }
+
+    fn feed(&mut self, steering: &mut Steering) -> Result<()> {
+        let mut rest = self.input.unread();
+        let fed = match &mut self.format {
+            Some(Format::Pcap(pcap)) => pcap.feed(&mut rest, steering),
+            Some(Format::Pcapng(pcapng)) => pcapng.feed(&mut rest, steering),
+            None => Ok(Pause::RoundOver),
+        };
+        self.input.consume(self.input.unread().len() - rest.len());
+        self.frames = steering.stats.frames;
+        self.pause = fed.map_err(|fault| fault.at(self.input.offset()))?;
+        Ok(())
+    }
+}
+
+fn not_a_capture(start: &[u8]) -> Error {
+    let compressed = |tool| format!("it is compressed with {tool}; pipe it through `{tool} -dc`");
+    Error::NotACapture(match start {
+        [] => "it is empty".into(),
+        [0x28, 0xb5, 0x2f, 0xfd] => compressed("zstd"),
+        [0xfd, b'7', b'z', b'X'] => compressed("xz"),
+        [0x04, 0x22, 0x4d, 0x18] => compressed("lz4"),
+        [b'B', b'Z', b'h', _] => compressed("bzip2"),
+        _ => format!("it starts with \"{}\"", start.escape_ascii()),
+    })
+}

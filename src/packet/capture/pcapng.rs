@@ -1,0 +1,218 @@
+//! Reads the blocks of a pcapng file.
+//!
+//! pcap-file frames the blocks. Their bodies are read here, because its decoders refuse names and
+//! comments that are not UTF-8, and original lengths below the captured one.
+
+use byteorder::{BigEndian, ByteOrder, LittleEndian};
+use pcap_file::pcapng::{RawBlock, RawBlockParseError};
+
+use super::{Fault, Pause};
+use crate::packet::steering::Steering;
+use crate::packet::{LinkType, MAX_FRAME_LEN};
+
+pub(super) const SECTION_HEADER: u32 = 0x0a0d_0d0a;
+pub(super) const INTERFACE_DESCRIPTION: u32 = 1;
+const OBSOLETE_PACKET: u32 = 2;
+const SIMPLE_PACKET: u32 = 3;
+pub(super) const ENHANCED_PACKET: u32 = 6;
+
+pub(super) const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
+const END_OF_OPTIONS: u16 = 0;
+pub(super) const IF_TSRESOL: u16 = 9;
+const IF_TSOFFSET: u16 = 14;
+
+// These two bound the memory that a file can make a port use.
+const MAX_BLOCK_LEN: usize = 16 * 1024 * 1024;
+const MAX_INTERFACES: usize = 65_536;
+
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+
+#[cold]
+fn corrupt(reason: &str) -> Fault {
+    Fault::Corrupt(reason.into())
+}
+
+#[inline]
+fn fixed_part<const N: usize>(body: &[u8]) -> Result<(&[u8; N], &[u8]), Fault> {
+    body.split_first_chunk().ok_or_else(|| corrupt("the block is too short for its type"))
+}
+
+/// An interface's unit and origin of time.
+struct Clock {
+    ticks_per_second: u128,
+    /// Set if a tick is a whole number of nanoseconds, which spares each frame a division.
+    nanos_per_tick: Option<u64>,
+    offset_ns: i128,
+}
+
+impl Clock {
+    fn new(resolution: u8, offset_seconds: i64) -> Self {
+        let base: u128 = if resolution & 0x80 == 0 { 10 } else { 2 };
+        let ticks_per_second = base.saturating_pow((resolution & 0x7f).into());
+        let second = u128::from(NANOS_PER_SECOND);
+        Self {
+            ticks_per_second,
+            nanos_per_tick: second
+                .is_multiple_of(ticks_per_second)
+                .then_some((second / ticks_per_second) as u64),
+            offset_ns: i128::from(offset_seconds) * i128::from(NANOS_PER_SECOND),
+        }
+    }
+
+    /// Rounds down, and saturates outside the years 1970 to 2554.
+    #[inline]
+    fn nanos(&self, ticks: u64) -> u64 {
+        let nanos = match self.nanos_per_tick {
+            Some(nanos) => u128::from(ticks) * u128::from(nanos),
+            None => u128::from(ticks) * u128::from(NANOS_PER_SECOND) / self.ticks_per_second,
+        };
+        (nanos as i128 + self.offset_ns).clamp(0, u64::MAX.into()) as u64
+    }
+}
+
+struct Interface {
+    /// An unsupported link type is a fault only once a frame has it.
+    link_type: Result<LinkType, u16>,
+    snap_len: u32,
+    clock: Clock,
+}
+
+impl Interface {
+    fn parse<B: ByteOrder>(body: &[u8]) -> Result<Self, Fault> {
+        let (fixed, mut options) = fixed_part::<8>(body)?;
+        let (mut resolution, mut offset_seconds) = (6, 0);
+        while let Some((header, rest)) = options.split_first_chunk::<4>() {
+            let len = usize::from(B::read_u16(&header[2..]));
+            let value = rest.get(..len).ok_or_else(|| corrupt("an option overruns its block"))?;
+            match (B::read_u16(header), len) {
+                (END_OF_OPTIONS, _) => break,
+                (IF_TSRESOL, 1) => resolution = value[0],
+                (IF_TSOFFSET, 8) => offset_seconds = B::read_i64(value),
+                _ => {}
+            }
+            options = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
+        }
+        let code = B::read_u16(fixed);
+        Ok(Self {
+            link_type: LinkType::from_code(code).ok_or(code),
+            snap_len: B::read_u32(&fixed[4..]),
+            clock: Clock::new(resolution, offset_seconds),
+        })
+    }
+}
+
+/// What a packet block of any kind holds.
+struct Packet<'a> {
+    interface: &'a Interface,
+    /// The frame, then padding and options.
+    tail: &'a [u8],
+    captured_len: usize,
+    original_len: u32,
+    timestamp_ns: u64,
+}
+
+/// The state of the current section.
+#[derive(Default)]
+pub(super) struct Pcapng {
+    is_big_endian: bool,
+    interfaces: Vec<Interface>,
+}
+
+impl Pcapng {
+    /// Steers the blocks at the front of `input`, and leaves it at the first that was not.
+    pub fn feed(&mut self, input: &mut &[u8], steering: &mut Steering) -> Result<Pause, Fault> {
+        if self.is_big_endian {
+            self.feed_as::<BigEndian>(input, steering)
+        } else {
+            self.feed_as::<LittleEndian>(input, steering)
+        }
+    }
+
+    #[inline(never)]
+    fn feed_as<B: ByteOrder>(
+        &mut self,
+        input: &mut &[u8],
+        steering: &mut Steering,
+    ) -> Result<Pause, Fault> {
+        loop {
+            let (rest, block) = match RawBlock::from_slice::<B>(input) {
+                Ok(parsed) => parsed,
+                Err(RawBlockParseError::IncompleteBuffer(needed, _)) => {
+                    // What is needed leaves out the block's type and length.
+                    return Fault::check_length(needed + 8, MAX_BLOCK_LEN)
+                        .map(|()| Pause::NeedsInput);
+                }
+                Err(RawBlockParseError::InvalidFormat(cause)) => {
+                    return Err(Fault::Corrupt(cause.to_string()));
+                }
+            };
+            let goes_on = match block.type_ {
+                ENHANCED_PACKET | OBSOLETE_PACKET | SIMPLE_PACKET => {
+                    let packet = self.packet::<B>(block.type_, &block.body)?;
+                    let link_type = packet.interface.link_type.map_err(Fault::LinkType)?;
+                    Fault::check_length(packet.captured_len, MAX_FRAME_LEN)?;
+                    let data = packet.tail.get(..packet.captured_len);
+                    let data = data.ok_or_else(|| corrupt("the frame overruns its block"))?;
+                    steering.steer(link_type, data, packet.original_len, packet.timestamp_ns)
+                }
+                SECTION_HEADER => {
+                    self.start_section(&block.body)?;
+                    // `B` may no longer be the byte order.
+                    false
+                }
+                INTERFACE_DESCRIPTION if self.interfaces.len() == MAX_INTERFACES => {
+                    return Err(corrupt("the section has more than 65536 interfaces"));
+                }
+                INTERFACE_DESCRIPTION => {
+                    self.interfaces.push(Interface::parse::<B>(&block.body)?);
+                    true
+                }
+                _ => true,
+            };
+            *input = rest;
+            if !goes_on {
+                return Ok(Pause::RoundOver);
+            }
+        }
+    }
+
+    fn start_section(&mut self, body: &[u8]) -> Result<(), Fault> {
+        let (fixed, _) = fixed_part::<16>(body)?;
+        self.is_big_endian = BigEndian::read_u32(fixed) == BYTE_ORDER_MAGIC;
+        self.interfaces.clear();
+        let read_u16 =
+            if self.is_big_endian { BigEndian::read_u16 } else { LittleEndian::read_u16 };
+        match read_u16(&fixed[4..]) {
+            1 => Ok(()),
+            major => Err(Fault::Corrupt(format!("pcapng version {major} is unknown"))),
+        }
+    }
+
+    #[inline(always)]
+    fn packet<'a, B: ByteOrder>(&'a self, kind: u32, body: &'a [u8]) -> Result<Packet<'a>, Fault> {
+        if kind == SIMPLE_PACKET {
+            let (fixed, tail) = fixed_part::<4>(body)?;
+            let (interface, original_len) = (self.interface(0)?, B::read_u32(fixed));
+            let snap_len = if interface.snap_len == 0 { u32::MAX } else { interface.snap_len };
+            let captured_len = tail.len().min(original_len.min(snap_len) as usize);
+            return Ok(Packet { interface, tail, captured_len, original_len, timestamp_ns: 0 });
+        }
+        let (fixed, tail) = fixed_part::<20>(body)?;
+        let word = |index: usize| B::read_u32(&fixed[4 * index..]);
+        let id = if kind == OBSOLETE_PACKET { B::read_u16(fixed).into() } else { word(0) };
+        let interface = self.interface(id)?;
+        let timestamp_ns = interface.clock.nanos(u64::from(word(1)) << 32 | u64::from(word(2)));
+        Ok(Packet {
+            interface,
+            tail,
+            captured_len: word(3) as usize,
+            original_len: word(4),
+            timestamp_ns,
+        })
+    }
+
+    #[inline]
+    fn interface(&self, id: u32) -> Result<&Interface, Fault> {
+        self.interfaces.get(id as usize).ok_or_else(|| corrupt("its interface was never described"))
+    }
+}

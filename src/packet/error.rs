@@ -1,0 +1,101 @@
+//! What can go wrong with a port, its rules or its source.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{PRIORITIES, RuleId};
+
+/// The result of a call in this module.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a call failed. It is `Clone` because every queue of a port reports the source's failure.
+///
+/// Offsets count bytes from the start of the capture; in a gzipped one, after decompression.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The capture could not be opened.
+    #[error("cannot open {}: {cause}", path.display())]
+    Open {
+        /// The path as given.
+        path: PathBuf,
+        /// What the system said.
+        cause: Arc<io::Error>,
+    },
+    /// Reading or decompressing the capture failed.
+    #[error("cannot read the capture at byte {offset}: {cause}")]
+    Read {
+        /// How much had been read.
+        offset: u64,
+        /// What the reader said.
+        cause: Arc<io::Error>,
+    },
+    /// The input is neither pcap nor pcapng, plain or gzipped.
+    #[error("not a pcap or pcapng capture: {0}")]
+    NotACapture(String),
+    /// Frames have a link layer that [`LinkType`](super::LinkType) does not list.
+    #[error(
+        "unsupported link type {0}: Ethernet, Linux cooked, raw IP and BSD loopback are supported"
+    )]
+    UnsupportedLinkType(u16),
+    /// The capture ends inside a header, a record or a gzip member.
+    #[error("the capture is truncated at byte {offset}, after {frames} whole frames")]
+    Truncated {
+        /// Where the last whole record ends.
+        offset: u64,
+        /// How many frames came before it.
+        frames: u64,
+    },
+    /// A record claims to be longer than any real one.
+    #[error("the record at byte {offset} has an absurd length of {length} bytes (limit {limit})")]
+    AbsurdLength {
+        /// Where the record starts.
+        offset: u64,
+        /// The length that it claims.
+        length: usize,
+        /// The longest that is accepted.
+        limit: usize,
+    },
+    /// A record breaks the rules of its format.
+    #[error("the record at byte {offset} is corrupt: {reason}")]
+    Corrupt {
+        /// Where the record starts.
+        offset: u64,
+        /// Which rule it breaks.
+        reason: String,
+    },
+    /// The port's thread could not be started.
+    #[error("cannot start the port's thread: {0}")]
+    Spawn(Arc<io::Error>),
+    /// The port's thread panicked, as it does if the reader given to it panics.
+    #[error("the port's thread panicked while reading the source")]
+    SourcePanicked,
+    /// No frame could satisfy the match.
+    #[error("invalid match: {0}")]
+    InvalidMatch(&'static str),
+    /// The priority is not below [`PRIORITIES`].
+    #[error("priority {0} is out of range: use 0 (first) to {last}", last = PRIORITIES - 1)]
+    InvalidPriority(u8),
+    /// Some frame would match both the new rule and this one, at the same priority.
+    #[error("the rule overlaps {0} at the same priority: give one of them another priority")]
+    Overlap(RuleId),
+    /// The action leads to the root pipe, or back to the pipe that holds it.
+    #[error("the action would make a cycle of pipes or lead to the root pipe")]
+    PipeCycle,
+    /// The rule was removed, or belongs to another pipe.
+    #[error("{0} is not in this pipe")]
+    UnknownRule(RuleId),
+    /// The action names a pipe that is gone, or another port's.
+    #[error("the pipe was dropped or belongs to another port")]
+    UnknownPipe,
+    /// The call names a queue that is gone, or another port's.
+    #[error("the queue was dropped or belongs to another port")]
+    UnknownQueue,
+    /// An RSS action or a receive was given an empty list.
+    #[error("the list of queues is empty")]
+    NoQueues,
+    /// Queue numbers have 16 bits and are not reused.
+    #[error("the port has already created 65536 queues")]
+    TooManyQueues,
+}

@@ -1,0 +1,186 @@
+//! Hands full batches from a port's thread to its queues, and empty ones back.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use super::burst::Batch;
+use super::{PortStats, QueueId, Result};
+
+/// Batches that may wait in one queue before the source must.
+const DEPTH: usize = 4;
+
+/// Locks, ignoring poison: a panic of the port's thread is reported as the end of its source.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One queue's batches. That of a dropped queue has none.
+#[derive(Default)]
+struct Lane {
+    ready: VecDeque<Batch>,
+    spare: Vec<Batch>,
+    /// The last stall that a receive on this queue gave way to.
+    stall_seen: u64,
+}
+
+impl Lane {
+    fn is_full(&self) -> bool {
+        self.ready.len() == DEPTH
+    }
+
+    fn waiting(&self) -> u64 {
+        self.ready.iter().map(|batch| batch.len() as u64).sum()
+    }
+}
+
+#[derive(Default)]
+struct State {
+    lanes: Vec<Lane>,
+    /// How often the source has had to wait for a full queue.
+    stalls: u64,
+    end: Option<Result<()>>,
+    delivered: u64,
+    abandoned: u64,
+}
+
+impl State {
+    fn is_stalled(&self) -> bool {
+        self.end.is_none() && self.lanes.iter().any(Lane::is_full)
+    }
+}
+
+/// The consumer's end of a lane.
+pub(super) struct Receiver {
+    pub id: QueueId,
+    /// The batch that the last burst lent.
+    pub lent: Batch,
+}
+
+#[derive(Default)]
+pub(super) struct Fanout {
+    state: Mutex<State>,
+    /// Wakes consumers: frames, a stall or the end.
+    news: Condvar,
+    /// Wakes the source: room or the end.
+    room: Condvar,
+}
+
+impl Fanout {
+    /// Adds the lane of `id`, which must be the next index.
+    pub fn open(&self, id: QueueId) -> Receiver {
+        let spare = (0..DEPTH).map(|_| Batch::allocate()).collect();
+        let lane = Lane { ready: VecDeque::with_capacity(DEPTH), spare, stall_seen: 0 };
+        lock(&self.state).lanes.push(lane);
+        Receiver { id, lent: Batch::allocate() }
+    }
+
+    pub fn close(&self, id: QueueId) {
+        let mut state = lock(&self.state);
+        state.abandoned += mem::take(&mut state.lanes[id.index()]).waiting();
+        self.room.notify_one();
+    }
+
+    /// Waits until every queue can take a batch, or the stream has ended.
+    pub fn wait_for_room(&self) {
+        let mut state = lock(&self.state);
+        if state.is_stalled() {
+            state.stalls += 1;
+            self.news.notify_all();
+            drop(self.room.wait_while(state, |state| state.is_stalled()));
+        }
+    }
+
+    /// Moves the staged frames to their queues. [`Self::wait_for_room`] must have come first.
+    pub fn publish(&self, staged: &mut [Option<Batch>]) {
+        let mut state = lock(&self.state);
+        let mut published = false;
+        for (lane, batch) in state.lanes.iter_mut().zip(staged) {
+            let Some(batch) = batch.as_mut().filter(|batch| batch.len() > 0) else { continue };
+            published = true;
+            // Merging keeps a trickle of frames from filling a queue with near-empty batches.
+            if !lane.ready.back_mut().is_some_and(|last| last.absorb(batch)) {
+                let spare = lane.spare.pop().expect("a lane that is not full has a spare batch");
+                lane.ready.push_back(mem::replace(batch, spare));
+            }
+        }
+        drop(state);
+        if published {
+            self.news.notify_all();
+        }
+    }
+
+    /// Ends the stream after the frames that are already queued. The first end stands.
+    pub fn finish(&self, end: Result<()>) {
+        lock(&self.state).end.get_or_insert(end);
+        self.news.notify_all();
+        self.room.notify_one();
+    }
+
+    pub fn has_ended(&self) -> bool {
+        lock(&self.state).end.is_some()
+    }
+
+    /// Lends the oldest batch that waits for any of `queues`, and returns that one's position;
+    /// 0, with nothing lent, if none came in time; `None` at the end of the stream.
+    pub fn receive<Q>(
+        &self,
+        queues: &mut [Q],
+        receiver: fn(&mut Q) -> &mut Receiver,
+        deadline: Option<Instant>,
+    ) -> Result<Option<usize>> {
+        queues.iter_mut().for_each(|queue| receiver(queue).lent.clear());
+        let mut state = lock(&self.state);
+        loop {
+            let heads = queues.iter_mut().map(receiver).enumerate().filter_map(|(at, receiver)| {
+                Some((state.lanes[receiver.id.index()].ready.front()?.first_number(), at))
+            });
+            if let Some((_, at)) = heads.min() {
+                self.lend(state, receiver(&mut queues[at]));
+                return Ok(Some(at));
+            }
+            if let Some(end) = &state.end {
+                return end.clone().map(|()| None);
+            }
+            // The full queue may be this same thread's, so waiting could be a deadlock. Giving way
+            // only once per stall keeps a thread that has just this queue from spinning.
+            if state.is_stalled() {
+                let stall = state.stalls;
+                let first = &mut state.lanes[receiver(&mut queues[0]).id.index()];
+                if mem::replace(&mut first.stall_seen, stall) != stall {
+                    return Ok(Some(0));
+                }
+            }
+            state = match deadline.map(|at| at.saturating_duration_since(Instant::now())) {
+                None => self.news.wait(state).unwrap_or_else(PoisonError::into_inner),
+                Some(left) if left.is_zero() => return Ok(Some(0)),
+                Some(left) => {
+                    self.news.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0
+                }
+            };
+        }
+    }
+
+    fn lend(&self, mut state: MutexGuard<'_, State>, receiver: &mut Receiver) {
+        let lane = &mut state.lanes[receiver.id.index()];
+        let was_full = lane.is_full();
+        if let Some(batch) = lane.ready.pop_front() {
+            lane.spare.push(mem::replace(&mut receiver.lent, batch));
+        }
+        state.delivered += receiver.lent.len() as u64;
+        drop(state);
+        if was_full {
+            self.room.notify_one();
+        }
+    }
+
+    /// Adds what became of the frames that reached a queue.
+    pub fn complete(&self, mut stats: PortStats) -> PortStats {
+        let state = lock(&self.state);
+        stats.delivered = state.delivered;
+        stats.waiting = state.lanes.iter().map(Lane::waiting).sum();
+        stats.dropped.queue_closed += state.abandoned;
+        stats
+    }
+}

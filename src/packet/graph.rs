@@ -1,0 +1,153 @@
+//! A port's pipes and the links between them: no cycles, and no link to a pipe that is gone.
+
+use foldhash::{HashMap, HashSet};
+
+use super::key::Pattern;
+use super::table::Table;
+use super::{Action, Counters, Error, FlowKey, PipeId, QueueId, Result, RuleId};
+
+const ROOT: usize = 0;
+
+/// Where a frame ends up.
+pub(super) enum Verdict {
+    Queue(QueueId),
+    Drop,
+    Pass,
+}
+
+#[derive(Default)]
+struct Pipe {
+    table: Table,
+    /// Handles to this pipe and pipes that lead to it. At 0 it is emptied; its index is not reused.
+    holders: usize,
+    /// How many actions here lead to each other pipe.
+    links: HashMap<usize, usize>,
+}
+
+pub(super) struct Graph {
+    port: u32,
+    pipes: Vec<Pipe>,
+    rules_added: u64,
+}
+
+impl Graph {
+    pub fn new(port: u32) -> Self {
+        // The port itself holds its root.
+        Self { port, pipes: vec![Pipe { holders: 1, ..Pipe::default() }], rules_added: 0 }
+    }
+
+    /// Takes a frame of `len` bytes through the pipes, counting it in each.
+    #[inline(always)]
+    pub fn classify(&mut self, key: &FlowKey, len: usize) -> Verdict {
+        let mut pipe = ROOT;
+        loop {
+            return match self.pipes[pipe].table.classify(&key.0, len) {
+                Action::Pass => Verdict::Pass,
+                Action::Drop => Verdict::Drop,
+                Action::Queue(queue) => Verdict::Queue(*queue),
+                Action::Rss { queues, fields } => {
+                    Verdict::Queue(queues[key.rss_hash(*fields) as usize % queues.len()])
+                }
+                Action::Pipe(next) => {
+                    pipe = next.index;
+                    continue;
+                }
+            };
+        }
+    }
+
+    pub fn hold_root(&mut self) -> PipeId {
+        self.hold(ROOT)
+    }
+
+    pub fn hold_new(&mut self) -> PipeId {
+        self.pipes.push(Pipe::default());
+        self.hold(self.pipes.len() - 1)
+    }
+
+    fn hold(&mut self, index: usize) -> PipeId {
+        self.pipes[index].holders += 1;
+        PipeId { port: self.port, index }
+    }
+
+    pub fn release(&mut self, pipe: PipeId) {
+        let mut released = vec![pipe.index];
+        while let Some(index) = released.pop() {
+            let pipe = &mut self.pipes[index];
+            pipe.holders -= 1;
+            if pipe.holders == 0 {
+                released.extend(std::mem::take(pipe).links.into_keys());
+            }
+        }
+    }
+
+    pub fn table(&self, pipe: PipeId) -> &Table {
+        &self.pipes[pipe.index].table
+    }
+
+    pub fn add(
+        &mut self,
+        pipe: PipeId,
+        priority: u8,
+        pattern: Pattern,
+        action: Action,
+    ) -> Result<RuleId> {
+        let next = self.checked_link(pipe, &action)?;
+        let id = RuleId { port: self.port, serial: self.rules_added + 1 };
+        self.pipes[pipe.index].table.insert(id, priority, pattern, action)?;
+        self.rules_added += 1;
+        self.link(pipe, next);
+        Ok(id)
+    }
+
+    pub fn remove(&mut self, pipe: PipeId, rule: RuleId) -> Result<Counters> {
+        let removed = self.pipes[pipe.index].table.remove(rule).ok_or(Error::UnknownRule(rule))?;
+        self.unlink(pipe, removed.action.next_pipe());
+        Ok(removed.counters)
+    }
+
+    pub fn set_miss(&mut self, pipe: PipeId, action: Action) -> Result<()> {
+        let next = self.checked_link(pipe, &action)?;
+        self.link(pipe, next);
+        let old = std::mem::replace(&mut self.pipes[pipe.index].table.miss.action, action);
+        self.unlink(pipe, old.next_pipe());
+        Ok(())
+    }
+
+    /// The pipe that `action` leads to, if it leads to one and `from` may link to it.
+    fn checked_link(&self, from: PipeId, action: &Action) -> Result<Option<PipeId>> {
+        let Some(to) = action.next_pipe() else { return Ok(None) };
+        if to.port != self.port || self.pipes[to.index].holders == 0 {
+            return Err(Error::UnknownPipe);
+        }
+        let (mut unvisited, mut seen) = (vec![to.index], HashSet::default());
+        while let Some(index) = unvisited.pop() {
+            if index == from.index || index == ROOT {
+                return Err(Error::PipeCycle);
+            }
+            unvisited.extend(self.pipes[index].links.keys().filter(|&&next| seen.insert(next)));
+        }
+        Ok(Some(to))
+    }
+
+    fn link(&mut self, from: PipeId, to: Option<PipeId>) {
+        let Some(to) = to else { return };
+        let actions = self.pipes[from.index].links.entry(to.index).or_default();
+        *actions += 1;
+        if *actions == 1 {
+            self.hold(to.index);
+        }
+    }
+
+    fn unlink(&mut self, from: PipeId, to: Option<PipeId>) {
+        let Some(to) = to else { return };
+        let links = &mut self.pipes[from.index].links;
+        match links.get_mut(&to.index) {
+            Some(actions @ 2..) => *actions -= 1,
+            _ => {
+                links.remove(&to.index);
+                self.release(to);
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The handle that receives frames.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, slice};
+
+use super::engine::Engine;
+use super::fanout::Receiver;
+use super::{Burst, Error, Port, QueueId, Result};
+
+/// A queue that rules send frames to.
+///
+/// Every receive returns one of:
+///
+/// - `Ok(Some(burst))`, lent until the next receive. It is empty if the time ran out, or if the
+///   source has just begun to wait for *another* queue, which the caller may have to serve.
+/// - `Ok(None)`: the source has ended or was stopped, and all its frames were delivered.
+/// - `Err(_)`: the source failed, and all frames before the fault were delivered. Every queue of
+///   the port reports it, on every further call.
+///
+/// A full queue makes a capture wait, and with it the port's other queues. So keep receiving from
+/// each: on a thread of its own, in turn, or by [`recv_any`](Self::recv_any). Dropping a queue
+/// frees the others; its frames count in [`Drops::queue_closed`](super::Drops::queue_closed).
+pub struct RxQueue {
+    engine: Arc<Engine>,
+    receiver: Receiver,
+}
+
+impl RxQueue {
+    /// Creates a queue. It gets nothing until an action names it.
+    ///
+    /// # Errors
+    ///
+    /// If the port has already created 65,536 queues.
+    pub fn new(port: &Port) -> Result<Self> {
+        let mut steering = port.engine.steering();
+        let receiver = port.engine.fanout().open(steering.open_queue()?);
+        Ok(Self { engine: Arc::clone(&port.engine), receiver })
+    }
+
+    /// The name of this queue in actions.
+    pub fn id(&self) -> QueueId {
+        self.receiver.id
+    }
+
+    /// Sleeps until there are frames.
+    pub fn recv(&mut self) -> Result<Option<Burst<'_>>> {
+        Self::recv_any(slice::from_mut(self))
+    }
+
+    /// Sleeps until there are frames, for at most `timeout`.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Burst<'_>>> {
+        Self::recv_any_timeout(slice::from_mut(self), timeout)
+    }
+
+    /// Takes the frames that are waiting, if any.
+    pub fn try_recv(&mut self) -> Result<Option<Burst<'_>>> {
+        self.recv_timeout(Duration::ZERO)
+    }
+
+    /// Sleeps until any of `queues`, all of one port, has frames, and receives from the one whose
+    /// frames are oldest. The stream ends when it has ended for them all.
+    pub fn recv_any(queues: &mut [Self]) -> Result<Option<Burst<'_>>> {
+        Self::receive(queues, None)
+    }
+
+    /// [`recv_any`](Self::recv_any), for at most `timeout`.
+    pub fn recv_any_timeout(queues: &mut [Self], timeout: Duration) -> Result<Option<Burst<'_>>> {
+        Self::receive(queues, Instant::now().checked_add(timeout))
+    }
+
+    fn receive(queues: &mut [Self], deadline: Option<Instant>) -> Result<Option<Burst<'_>>> {
+        let engine = Arc::clone(&queues.first().ok_or(Error::NoQueues)?.engine);
+        if queues.iter().any(|queue| !Arc::ptr_eq(&queue.engine, &engine)) {
+            return Err(Error::UnknownQueue);
+        }
+        engine.start();
+        let chosen = engine.fanout().receive(queues, |queue| &mut queue.receiver, deadline)?;
+        Ok(chosen.map(|at| Burst { batch: &queues[at].receiver.lent, queue: queues[at].id() }))
+    }
+}
+
+impl Drop for RxQueue {
+    fn drop(&mut self) {
+        if !self.engine.is_forked() {
+            let mut steering = self.engine.steering();
+            steering.staged[self.id().index()] = None;
+            self.engine.fanout().close(self.id());
+        }
+    }
+}
+
+impl fmt::Debug for RxQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RxQueue").field("id", &self.id()).finish()
+    }
+}
