@@ -106,7 +106,7 @@ impl Case {
             _ if matches => ((random >> 8) % flows, UDP, WANTED_PORT),
             // These differ from the rules by flow alone, so that each costs a full look-up.
             Some(_) => (flows + index, UDP, WANTED_PORT),
-            None => (index, if index.is_multiple_of(2) { TCP } else { UDP }, 443),
+            None => (index, if random & 1 << 40 == 0 { TCP } else { UDP }, 443),
         };
         let dst = SocketAddr::new(self.endpoint(usize::MAX / 2).ip(), port);
         let tags: &[_] = if self.ipv6_in_vlan { &[(0x8100, 7)] } else { &[] };

@@ -42,6 +42,8 @@ impl fmt::Display for RuleId {
 /// Where a rule, or a pipe's miss, sends a frame.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+// A plain tag, which the per-frame path tests faster than a niche.
+#[repr(u8)]
 pub enum Action {
     /// To one queue.
     Queue(QueueId),

@@ -42,15 +42,15 @@ impl Batch {
         self.bytes.extend_from_slice(data);
     }
 
-    /// Moves the frames of `later` to the end of this batch, if they fit.
-    pub fn absorb(&mut self, later: &mut Self) -> bool {
-        let fits = self.len() + later.len() <= BATCH_FRAMES
-            && self.bytes.len() + later.bytes.len() <= BATCH_BYTES;
-        if fits {
-            self.descriptors.append(&mut later.descriptors);
-            self.bytes.append(&mut later.bytes);
-        }
-        fits
+    /// Moves the frames of `later` to the end of this batch.
+    pub fn append(&mut self, later: &mut Self) {
+        self.descriptors.append(&mut later.descriptors);
+        self.bytes.append(&mut later.bytes);
+    }
+
+    pub fn has_room_for(&self, later: &Self) -> bool {
+        self.len() + later.len() <= BATCH_FRAMES
+            && self.bytes.len() + later.bytes.len() <= BATCH_BYTES
     }
 
     #[inline]

@@ -13,10 +13,16 @@ use super::{Error, Result};
 /// How long dropping a port waits for its thread. Only a read that cannot be interrupted takes it.
 const EXIT_WAIT: Duration = Duration::from_millis(100);
 
+/// Waking a consumer costs a tenth of a round, so a source that cannot idle does it less often.
+const ROUNDS_PER_WAKE: u64 = 8;
+
 /// A source of frames, driven by the port's thread.
 pub(super) trait Backend: Send {
     /// Blocks until there may be frames to feed. Returns `false` at the end of the source.
     fn wait(&mut self) -> Result<bool>;
+
+    /// Whether `wait` can take as long as some other party likes, as on a pipe.
+    fn can_idle(&self) -> bool;
 
     /// Steers the frames at hand until they run out or `steering` ends the round. Never blocks.
     fn feed(&mut self, steering: &mut Steering) -> Result<()>;
@@ -33,6 +39,7 @@ struct Shared {
 
 impl Shared {
     fn pump(&self, backend: &mut dyn Backend) -> Result<()> {
+        let mut rounds = 0_u64;
         while backend.wait()? {
             // Waiting before the round means that nothing blocks while the rules are locked, and
             // that whoever holds them sees every counted frame in its queue.
@@ -42,7 +49,9 @@ impl Shared {
                 break;
             }
             let fed = backend.feed(&mut steering);
-            self.fanout.publish(&mut steering.staged);
+            rounds += 1;
+            let wake = backend.can_idle() || rounds.is_multiple_of(ROUNDS_PER_WAKE);
+            self.fanout.publish(&mut steering.staged, wake);
             fed?;
         }
         Ok(())

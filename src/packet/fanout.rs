@@ -93,20 +93,23 @@ impl Fanout {
     }
 
     /// Moves the staged frames to their queues. [`Self::wait_for_room`] must have come first.
-    pub fn publish(&self, staged: &mut [Option<Batch>]) {
+    /// Unless `wake` is set, sleeping consumers are left asleep until a queue has a whole batch.
+    pub fn publish(&self, staged: &mut [Option<Batch>], mut wake: bool) {
         let mut state = lock(&self.state);
-        let mut published = false;
         for (lane, batch) in state.lanes.iter_mut().zip(staged) {
             let Some(batch) = batch.as_mut().filter(|batch| batch.len() > 0) else { continue };
-            published = true;
             // Merging keeps a trickle of frames from filling a queue with near-empty batches.
-            if !lane.ready.back_mut().is_some_and(|last| last.absorb(batch)) {
-                let spare = lane.spare.pop().expect("a lane that is not full has a spare batch");
-                lane.ready.push_back(mem::replace(batch, spare));
+            if !lane.ready.back().is_some_and(|last| last.has_room_for(batch)) {
+                wake |= !lane.ready.is_empty();
+                lane.ready.extend(lane.spare.pop());
             }
+            // A copy, not a swap: frames are staged in memory that stays in this core's cache.
+            // Writing them one by one to memory that a consumer has read stalls on every line.
+            lane.ready.back_mut().expect("a lane that is not full has a spare batch").append(batch);
         }
+        wake &= state.lanes.iter().any(|lane| !lane.ready.is_empty());
         drop(state);
-        if published {
+        if wake {
             self.news.notify_all();
         }
     }

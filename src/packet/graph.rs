@@ -40,19 +40,19 @@ impl Graph {
     #[inline(always)]
     pub fn classify(&mut self, key: &FlowKey, len: usize) -> Verdict {
         let mut pipe = ROOT;
-        loop {
-            return match self.pipes[pipe].table.classify(&key.0, len) {
-                Action::Pass => Verdict::Pass,
-                Action::Drop => Verdict::Drop,
-                Action::Queue(queue) => Verdict::Queue(*queue),
-                Action::Rss { queues, fields } => {
-                    Verdict::Queue(queues[key.rss_hash(*fields) as usize % queues.len()])
-                }
-                Action::Pipe(next) => {
-                    pipe = next.index;
-                    continue;
-                }
-            };
+        let action = loop {
+            match self.pipes[pipe].table.classify(&key.0, len) {
+                Action::Pipe(next) => pipe = next.index,
+                action => break action,
+            }
+        };
+        match action {
+            Action::Queue(queue) => Verdict::Queue(*queue),
+            Action::Rss { queues, fields } => {
+                Verdict::Queue(queues[key.rss_hash(*fields) as usize % queues.len()])
+            }
+            Action::Drop => Verdict::Drop,
+            _ => Verdict::Pass,
         }
     }
 

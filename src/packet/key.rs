@@ -23,7 +23,8 @@ pub(super) fn names_payload(ether_type: u16) -> bool {
 
 #[inline]
 pub(super) fn has_ports(protocol: u8) -> bool {
-    matches!(protocol, TCP | UDP)
+    // A bit test, since a branch between the two is a coin toss on mixed traffic.
+    protocol < 32 && (1_u32 << TCP | 1 << UDP) >> protocol & 1 != 0
 }
 
 /// Where a field lies in [`Bits`].
@@ -35,17 +36,19 @@ pub(super) struct Field {
 }
 
 impl Field {
-    pub const ETHER_TYPE: Self = Self::at(0, 0, 16);
-    pub const VLAN: Self = Self::at(0, 16, 12);
+    // Ports and protocol share the first word, so that one well-predicted comparison settles most
+    // misses.
+    pub const DST_PORT: Self = Self::at(0, 0, 16);
+    pub const SRC_PORT: Self = Self::at(0, 16, 16);
     pub const PROTOCOL: Self = Self::at(0, 32, 8);
+    pub const VLAN: Self = Self::at(0, 48, 12);
+    pub const ETHER_TYPE: Self = Self::at(1, 0, 16);
     // An absent field reads as 0, so these flags keep it from matching a rule that asks for 0.
     pub const HAS_VLAN: Self = Self::at(0, 40, 1);
     pub const HAS_IP: Self = Self::at(0, 41, 1);
     pub const HAS_PROTOCOL: Self = Self::at(0, 42, 1);
     pub const HAS_PORTS: Self = Self::at(0, 43, 1);
     pub const IS_FRAGMENT: Self = Self::at(0, 44, 1);
-    pub const DST_PORT: Self = Self::at(1, 0, 16);
-    pub const SRC_PORT: Self = Self::at(1, 16, 16);
 
     const fn at(word: usize, shift: u32, width: u32) -> Self {
         Self { word, shift, width }

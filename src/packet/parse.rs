@@ -23,30 +23,36 @@ pub(super) fn flow_key(link_type: LinkType, frame: &[u8]) -> FlowKey {
 #[inline(always)]
 fn headers(key: &mut Bits, link_type: LinkType, frame: &[u8]) -> Option<()> {
     let (mut ether_type, mut payload) = link(link_type, frame)?;
-    if key::is_vlan_tag(ether_type) {
+    if ether_type != ETHER_IPV4 && key::is_vlan_tag(ether_type) {
         key.put(Field::VLAN, be16(payload, 0)?);
         key.put(Field::HAS_VLAN, true);
         while key::is_vlan_tag(ether_type) {
             (ether_type, payload) = (be16(payload, 2)?, payload.get(4..)?);
         }
     }
+    if ether_type == ETHER_IPV4 {
+        key.put(Field::ETHER_TYPE, ETHER_IPV4);
+        return ipv4(key, payload);
+    }
     if key::names_payload(ether_type) {
         key.put(Field::ETHER_TYPE, ether_type);
     }
-    match ether_type {
-        ETHER_IPV4 => ipv4(key, payload),
-        ETHER_IPV6 => ipv6(key, payload),
-        _ => None,
-    }
+    if ether_type == ETHER_IPV6 { ipv6(key, payload) } else { None }
 }
 
 /// The EtherType that a link header gives or implies, and what follows the header.
 #[inline(always)]
 fn link(link_type: LinkType, frame: &[u8]) -> Option<(u16, &[u8])> {
-    // Tested first, so that the usual case takes no jump table.
     if link_type == LinkType::Ethernet {
-        return Some((be16(frame, 12)?, frame.get(14..)?));
+        let (header, payload) = frame.split_first_chunk::<14>()?;
+        return Some((be16(header, 12)?, payload));
     }
+    other_link(link_type, frame)
+}
+
+/// Out of line, so that Ethernet frames pay for one comparison and not for a search.
+#[inline(never)]
+fn other_link(link_type: LinkType, frame: &[u8]) -> Option<(u16, &[u8])> {
     let (ether_type, header_len) = match link_type {
         LinkType::LinuxSll => (be16(frame, 14)?, 16),
         LinkType::LinuxSll2 => (be16(frame, 0)?, 20),

@@ -21,14 +21,14 @@ impl Steering {
     }
 
     /// Steers the source's next frame. Returns `false` if that filled a batch, which ends the round.
+    /// The length and the time in nanoseconds are worked out only for a frame that is queued.
     #[inline(always)]
     #[must_use]
     pub fn steer(
         &mut self,
         link_type: LinkType,
         data: &[u8],
-        original_len: u32,
-        timestamp_ns: u64,
+        original_len_and_time: impl FnOnce() -> (u32, u64),
     ) -> bool {
         self.stats.frames += 1;
         match self.graph.classify(&parse::flow_key(link_type, data), data.len()) {
@@ -37,6 +37,7 @@ impl Steering {
             Verdict::Queue(queue) => match &mut self.staged[queue.index()] {
                 Some(batch) => {
                     let number = self.stats.frames;
+                    let (original_len, timestamp_ns) = original_len_and_time();
                     batch.push(Frame { data, original_len, timestamp_ns, link_type, number });
                     return !batch.is_full();
                 }

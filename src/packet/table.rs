@@ -19,10 +19,25 @@ struct Group {
     /// Matches whatever any rule here does, which spares most misses the hash. Removing a rule
     /// leaves it wider than it need be, never wrong.
     envelope: Pattern,
+    /// The envelope is the one rule's own pattern, so a hit needs no hash either.
+    is_single: bool,
     by_value: HashMap<Bits, (RuleId, Outcome)>,
 }
 
 impl Group {
+    #[inline(always)]
+    fn find(&mut self, key: &Bits) -> Option<&mut Outcome> {
+        if !self.envelope.matches(key) {
+            return None;
+        }
+        let rule = if self.is_single {
+            self.by_value.values_mut().next()
+        } else {
+            self.by_value.get_mut(&key.masked(&self.mask))
+        };
+        rule.map(|(_, outcome)| outcome)
+    }
+
     fn overlapping(&self, pattern: &Pattern) -> Option<RuleId> {
         if !self.envelope.overlaps(pattern) {
             return None;
@@ -51,9 +66,7 @@ impl Table {
     pub fn classify(&mut self, key: &Bits, len: usize) -> &Action {
         let mut outcome = &mut self.miss;
         for group in &mut self.groups {
-            if group.envelope.matches(key)
-                && let Some((_, hit)) = group.by_value.get_mut(&key.masked(&group.mask))
-            {
+            if let Some(hit) = group.find(key) {
                 outcome = hit;
                 break;
             }
@@ -77,12 +90,21 @@ impl Table {
         let at = self.group_of(priority, &pattern).unwrap_or_else(|| {
             let at = self.groups.partition_point(|group| group.priority <= priority);
             let by_value = HashMap::default();
-            self.groups
-                .insert(at, Group { priority, mask: pattern.mask, envelope: pattern, by_value });
+            self.groups.insert(
+                at,
+                Group {
+                    priority,
+                    mask: pattern.mask,
+                    envelope: pattern,
+                    is_single: true,
+                    by_value,
+                },
+            );
             at
         });
         let group = &mut self.groups[at];
         group.envelope = group.envelope.widened(&pattern);
+        group.is_single = group.envelope == pattern;
         group
             .by_value
             .insert(pattern.value, (id, Outcome { action, counters: Counters::default() }));

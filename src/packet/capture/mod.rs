@@ -1,4 +1,8 @@
 //! The capture back end: pcap and pcapng, plain or gzipped, from a file, a pipe or any reader.
+//!
+//! Records are framed here and not by pcap-file. On 64-byte frames its raw-record call, which does
+//! not inline, took 15% of the port's thread for pcap and 10% for pcapng; and its decoders refuse
+//! comments that are not UTF-8 and original lengths below the captured one.
 
 mod gzip;
 mod input;
@@ -13,11 +17,13 @@ use std::path::Path;
 pub use writer::PcapngWriter;
 
 use self::input::Input;
-use self::pcap::Pcap;
+use self::pcap::{Dialect, Pcap};
 use self::pcapng::Pcapng;
 use super::engine::{Backend, Interrupt};
 use super::steering::Steering;
 use super::{Error, Result};
+
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// Why a reader of records gave back control.
 #[derive(PartialEq)]
@@ -61,19 +67,27 @@ pub(super) struct Capture {
     format: Option<Format>,
     pause: Pause,
     frames: u64,
+    is_regular_file: bool,
 }
 
 impl Capture {
     pub fn new(reader: Box<dyn Read + Send>) -> Self {
-        Self { input: Input::new(reader), format: None, pause: Pause::RoundOver, frames: 0 }
+        Self {
+            input: Input::new(reader),
+            format: None,
+            pause: Pause::RoundOver,
+            frames: 0,
+            is_regular_file: false,
+        }
     }
 
     pub fn open(path: &Path) -> Result<(Self, Option<Interrupt>)> {
         let (reader, interrupt) = source::open(path)
             .map_err(|cause| Error::Open { path: path.into(), cause: cause.into() })?;
         let mut capture = Self::new(reader);
-        // What needs no interrupt is a regular file, whose header can be read without waiting.
-        if interrupt.is_none() {
+        capture.is_regular_file = interrupt.is_none();
+        if capture.is_regular_file {
+            // Reading the header here makes a wrong file fail at once.
             capture.wait()?;
         }
         Ok((capture, interrupt))
@@ -88,13 +102,11 @@ impl Capture {
         if u32::from_be_bytes(magic) == pcapng::SECTION_HEADER {
             return Ok(Format::Pcapng(Pcapng::default()));
         }
-        if !pcap::has_magic(magic) {
-            return Err(not_a_capture(&magic));
-        }
+        let dialect = Dialect::of(magic).ok_or_else(|| not_a_capture(&magic))?;
         if !self.fill_to(pcap::HEADER_LEN)? {
             return Err(self.truncated());
         }
-        let pcap = Pcap::new(self.input.unread()).map_err(|fault| fault.at(0))?;
+        let pcap = Pcap::new(dialect, self.input.unread()).map_err(|fault| fault.at(0))?;
         self.input.consume(pcap::HEADER_LEN);
         Ok(Format::Pcap(pcap))
     }
@@ -139,6 +151,10 @@ impl Backend for Capture {
             return Ok(true);
         }
         if at_hand == 0 { Ok(false) } else { Err(self.truncated()) }
+    }
+
+    fn can_idle(&self) -> bool {
+        !self.is_regular_file
     }
 
     fn feed(&mut self, steering: &mut Steering) -> Result<()> {

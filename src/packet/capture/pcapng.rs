@@ -1,12 +1,8 @@
 //! Reads the blocks of a pcapng file.
-//!
-//! pcap-file frames the blocks. Their bodies are read here, because its decoders refuse names and
-//! comments that are not UTF-8, and original lengths below the captured one.
 
 use byteorder::{BigEndian, ByteOrder, LittleEndian};
-use pcap_file::pcapng::{RawBlock, RawBlockParseError};
 
-use super::{Fault, Pause};
+use super::{Fault, NANOS_PER_SECOND, Pause};
 use crate::packet::steering::Steering;
 use crate::packet::{LinkType, MAX_FRAME_LEN};
 
@@ -21,11 +17,12 @@ const END_OF_OPTIONS: u16 = 0;
 pub(super) const IF_TSRESOL: u16 = 9;
 const IF_TSOFFSET: u16 = 14;
 
+/// A block's type, and its length twice.
+const FRAMING_LEN: usize = 12;
+
 // These two bound the memory that a file can make a port use.
 const MAX_BLOCK_LEN: usize = 16 * 1024 * 1024;
 const MAX_INTERFACES: usize = 65_536;
-
-const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 #[cold]
 fn corrupt(reason: &str) -> Fault {
@@ -101,6 +98,34 @@ impl Interface {
     }
 }
 
+/// A block's type and body, and what follows the block.
+type Block<'a> = (u32, &'a [u8], &'a [u8]);
+
+/// The block at the front of `input`, if all of it is there.
+#[inline(always)]
+fn split_block<B: ByteOrder>(input: &[u8]) -> Result<Option<Block<'_>>, Fault> {
+    let Some(start) = input.first_chunk::<FRAMING_LEN>() else { return Ok(None) };
+    let (kind, mut len) = (B::read_u32(start), B::read_u32(&start[4..]));
+    // A section header is in the byte order of the section that it starts.
+    if kind == SECTION_HEADER {
+        match B::read_u32(&start[8..]) {
+            BYTE_ORDER_MAGIC => {}
+            magic if magic.swap_bytes() == BYTE_ORDER_MAGIC => len = len.swap_bytes(),
+            _ => return Err(corrupt("the section header has no byte-order magic")),
+        }
+    }
+    let len = len as usize;
+    Fault::check_length(len, MAX_BLOCK_LEN)?;
+    if len < FRAMING_LEN || !len.is_multiple_of(4) {
+        return Err(corrupt("the block's length is below 12 or not a multiple of 4"));
+    }
+    let Some((block, rest)) = input.split_at_checked(len) else { return Ok(None) };
+    if block[len - 4..] != start[4..8] {
+        return Err(corrupt("the lengths at the block's two ends differ"));
+    }
+    Ok(Some((kind, &block[8..len - 4], rest)))
+}
+
 /// What a packet block of any kind holds.
 struct Packet<'a> {
     interface: &'a Interface,
@@ -108,7 +133,7 @@ struct Packet<'a> {
     tail: &'a [u8],
     captured_len: usize,
     original_len: u32,
-    timestamp_ns: u64,
+    ticks: Option<u64>,
 }
 
 /// The state of the current section.
@@ -134,29 +159,21 @@ impl Pcapng {
         input: &mut &[u8],
         steering: &mut Steering,
     ) -> Result<Pause, Fault> {
-        loop {
-            let (rest, block) = match RawBlock::from_slice::<B>(input) {
-                Ok(parsed) => parsed,
-                Err(RawBlockParseError::IncompleteBuffer(needed, _)) => {
-                    // What is needed leaves out the block's type and length.
-                    return Fault::check_length(needed + 8, MAX_BLOCK_LEN)
-                        .map(|()| Pause::NeedsInput);
-                }
-                Err(RawBlockParseError::InvalidFormat(cause)) => {
-                    return Err(Fault::Corrupt(cause.to_string()));
-                }
-            };
-            let goes_on = match block.type_ {
+        while let Some((kind, body, rest)) = split_block::<B>(input)? {
+            let goes_on = match kind {
                 ENHANCED_PACKET | OBSOLETE_PACKET | SIMPLE_PACKET => {
-                    let packet = self.packet::<B>(block.type_, &block.body)?;
+                    let packet = self.packet::<B>(kind, body)?;
                     let link_type = packet.interface.link_type.map_err(Fault::LinkType)?;
                     Fault::check_length(packet.captured_len, MAX_FRAME_LEN)?;
                     let data = packet.tail.get(..packet.captured_len);
                     let data = data.ok_or_else(|| corrupt("the frame overruns its block"))?;
-                    steering.steer(link_type, data, packet.original_len, packet.timestamp_ns)
+                    let nanos = |ticks| packet.interface.clock.nanos(ticks);
+                    steering.steer(link_type, data, || {
+                        (packet.original_len, packet.ticks.map_or(0, nanos))
+                    })
                 }
                 SECTION_HEADER => {
-                    self.start_section(&block.body)?;
+                    self.start_section(body)?;
                     // `B` may no longer be the byte order.
                     false
                 }
@@ -164,7 +181,7 @@ impl Pcapng {
                     return Err(corrupt("the section has more than 65536 interfaces"));
                 }
                 INTERFACE_DESCRIPTION => {
-                    self.interfaces.push(Interface::parse::<B>(&block.body)?);
+                    self.interfaces.push(Interface::parse::<B>(body)?);
                     true
                 }
                 _ => true,
@@ -174,6 +191,7 @@ impl Pcapng {
                 return Ok(Pause::RoundOver);
             }
         }
+        Ok(Pause::NeedsInput)
     }
 
     fn start_section(&mut self, body: &[u8]) -> Result<(), Fault> {
@@ -195,20 +213,14 @@ impl Pcapng {
             let (interface, original_len) = (self.interface(0)?, B::read_u32(fixed));
             let snap_len = if interface.snap_len == 0 { u32::MAX } else { interface.snap_len };
             let captured_len = tail.len().min(original_len.min(snap_len) as usize);
-            return Ok(Packet { interface, tail, captured_len, original_len, timestamp_ns: 0 });
+            return Ok(Packet { interface, tail, captured_len, original_len, ticks: None });
         }
         let (fixed, tail) = fixed_part::<20>(body)?;
         let word = |index: usize| B::read_u32(&fixed[4 * index..]);
         let id = if kind == OBSOLETE_PACKET { B::read_u16(fixed).into() } else { word(0) };
         let interface = self.interface(id)?;
-        let timestamp_ns = interface.clock.nanos(u64::from(word(1)) << 32 | u64::from(word(2)));
-        Ok(Packet {
-            interface,
-            tail,
-            captured_len: word(3) as usize,
-            original_len: word(4),
-            timestamp_ns,
-        })
+        let ticks = Some(u64::from(word(1)) << 32 | u64::from(word(2)));
+        Ok(Packet { interface, tail, captured_len: word(3) as usize, original_len: word(4), ticks })
     }
 
     #[inline]
