@@ -77,6 +77,18 @@ fn one_thread_can_serve_all_queues_however_traffic_falls() {
 }
 
 #[test]
+fn a_long_file_delivers_its_rare_matches() {
+    let (rare, common) = (udp4(1, 1), udp4(2, 2));
+    let sent = (1..=MANY).map(|number| if number % 50_000 == 0 { &rare } else { &common });
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(&pcap_of(sent)).unwrap();
+    let port = Port::open_capture(file.path()).unwrap();
+    let mut queues = queues(&port, 1);
+    FlowPipe::root(&port).add(0, Match::udp4().dst_port(1), Action::rss(&queues)).unwrap();
+    assert_eq!(numbers_by_queue(&mut queues), [[50_000, 100_000, 150_000, MANY]]);
+}
+
+#[test]
 fn a_slow_consumer_makes_the_source_wait() {
     let (port, mut queues) = busy_port(&[1]);
     wait_for_stall(&mut queues[0]);

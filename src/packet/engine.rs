@@ -31,20 +31,28 @@ pub(super) trait Backend: Send {
 /// Makes a back end's `wait` return, from another thread.
 pub(super) type Interrupt = Box<dyn Fn() + Send + Sync>;
 
-/// Lock order: `steering`, then the lock inside `fanout`.
+/// Lock order: `turnstile`, `steering`, then the lock inside `fanout`.
 struct Shared {
+    turnstile: Mutex<()>,
     steering: Mutex<Steering>,
     fanout: Fanout,
 }
 
 impl Shared {
+    /// A mutex is not fair: without the turnstile, the thread would start round after round before
+    /// a caller that is waiting had woken.
+    fn steering(&self) -> MutexGuard<'_, Steering> {
+        let _turn = lock(&self.turnstile);
+        lock(&self.steering)
+    }
+
     fn pump(&self, backend: &mut dyn Backend) -> Result<()> {
         let mut rounds = 0_u64;
         while backend.wait()? {
             // Waiting before the round means that nothing blocks while the rules are locked, and
             // that whoever holds them sees every counted frame in its queue.
             self.fanout.wait_for_room();
-            let mut steering = lock(&self.steering);
+            let mut steering = self.steering();
             if self.fanout.has_ended() {
                 break;
             }
@@ -74,7 +82,11 @@ impl Engine {
         static PORTS: AtomicU32 = AtomicU32::new(0);
         let steering = Mutex::new(Steering::new(PORTS.fetch_add(1, Ordering::Relaxed)));
         Self {
-            shared: Arc::new(Shared { steering, fanout: Fanout::default() }),
+            shared: Arc::new(Shared {
+                turnstile: Mutex::new(()),
+                steering,
+                fanout: Fanout::default(),
+            }),
             interrupt,
             start: Once::new(),
             idle_backend: Mutex::new(Some(backend)),
@@ -84,7 +96,7 @@ impl Engine {
     }
 
     pub fn steering(&self) -> MutexGuard<'_, Steering> {
-        lock(&self.shared.steering)
+        self.shared.steering()
     }
 
     pub fn fanout(&self) -> &Fanout {
