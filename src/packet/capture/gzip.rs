@@ -1,7 +1,7 @@
 //! Decompresses gzip members as their bytes arrive.
 //!
-//! This drives flate2's `Decompress` itself, because its readers ask for more input before they
-//! give out pending output, which would hold frames back on a silent pipe.
+//! This drives flate2's `Decompress` itself, because its readers lose the output that precedes
+//! corrupt data in the same call, and take zero padding for a bad header.
 
 use std::io::{self, Read};
 
