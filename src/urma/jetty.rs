@@ -117,6 +117,11 @@ impl Jetty {
         self.jfr.arm()
     }
 
+    /// Has the next completion of a receive raise an event on the [`Jfce`].
+    pub fn arm_receive(&mut self) -> Result<()> {
+        self.jfr.arm()
+    }
+
     /// How many requests have not been retired.
     #[inline]
     pub fn in_flight(&self) -> usize {

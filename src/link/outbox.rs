@@ -1,0 +1,314 @@
+//! The sender's requests: posting them, and remembering each until it has completed, so that it can
+//! be posted again on a new send queue.
+
+use std::collections::VecDeque;
+
+use super::agent::{MAX_RETRIES, Pace};
+use super::lane::{Geometry, WORD};
+use super::{Error, Result};
+use crate::sync::TaskHandle;
+use crate::urma::{self, Publisher};
+
+/// One or two requests.
+#[derive(Clone, Copy)]
+pub(super) enum Post {
+    /// The `len` bytes that follow the header at `position`, and then that header. The header is
+    /// kept out of the sender's copy of the lane, where the frame before it needs a zero.
+    Frames { position: u64, header: u64, len: u32 },
+    /// Zeroes the header at `offset`, ahead of frames at `position` that run into the slack.
+    Clear { position: u64, offset: u32 },
+    /// Sets a word outside the ring. It may be lost.
+    Word { offset: u32, value: u64 },
+    /// Wakes the receiver.
+    Wake,
+}
+
+enum State {
+    Running,
+    /// A request failed. The agent is to replace the send queue.
+    Broken,
+    /// The agent is doing that, or waits for the receiver's position.
+    Restarting,
+    Failed(Error),
+}
+
+pub(super) struct Outbox {
+    /// How many more frames can be posted with nothing else to see to. The per-message path looks
+    /// at nothing but this, so whoever needs its attention sets it to zero.
+    plain_posts: usize,
+    publisher: Option<Publisher>,
+    geometry: Geometry,
+    /// What has not completed, oldest first. The last `unposted` wait for room in the send queue.
+    log: VecDeque<Post>,
+    unposted: usize,
+    /// How many posts have left the log.
+    completed: u64,
+    /// The number of the last post that asked for a completion.
+    receipt: u64,
+    /// The most posts in the send queue.
+    window: usize,
+    /// Where the frames that have left the log end.
+    landed: u64,
+    /// Whether the receiver sleeps until the next frame.
+    wake_armed: bool,
+    /// Whether the agent's timer is running, to notice a failure while the application is away.
+    watched: bool,
+    failures: u32,
+    state: State,
+    agent: TaskHandle,
+}
+
+impl Outbox {
+    pub fn new(publisher: Publisher, depth: usize, geometry: Geometry, agent: TaskHandle) -> Self {
+        Self {
+            plain_posts: 0,
+            publisher: Some(publisher),
+            geometry,
+            log: VecDeque::with_capacity(depth),
+            unposted: 0,
+            completed: 0,
+            receipt: 0,
+            window: depth / 2,
+            landed: 0,
+            wake_armed: false,
+            watched: false,
+            failures: 0,
+            state: State::Running,
+            agent,
+        }
+    }
+
+    /// Sends frames. False if the caller must see [`progress`](Self::progress) succeed before it
+    /// sends more.
+    #[inline(always)]
+    pub fn send(&mut self, position: u64, header: u64, len: usize) -> bool {
+        self.log.push_back(Post::Frames { position, header, len: len as u32 });
+        if self.plain_posts > 0
+            && let Some(publisher) = &mut self.publisher
+        {
+            self.plain_posts -= 1;
+            let at = self.geometry.offset(position);
+            return match publisher.publish(at + WORD..at + WORD + len, at, header, None) {
+                Ok(()) => true,
+                Err(error) => self.break_down(error),
+            };
+        }
+        self.send_with_care()
+    }
+
+    #[inline(never)]
+    fn send_with_care(&mut self) -> bool {
+        self.unposted += 1;
+        if std::mem::take(&mut self.wake_armed) {
+            self.add(Post::Wake);
+        }
+        self.progress().unwrap_or(false)
+    }
+
+    /// Queues a post for the next [`progress`](Self::progress).
+    pub fn add(&mut self, post: Post) {
+        self.log.push_back(post);
+        self.unposted += 1;
+        self.plain_posts = 0;
+    }
+
+    /// Takes completions and posts what waits. True if nothing is left waiting.
+    pub fn progress(&mut self) -> Result<bool> {
+        self.plain_posts = 0;
+        if let State::Running = self.state
+            && let Err(error) = self.exchange()
+        {
+            self.break_down(error);
+        }
+        match &self.state {
+            State::Running => {}
+            State::Failed(error) => return Err(error.clone()),
+            State::Broken | State::Restarting => return Ok(false),
+        }
+        if !self.watched && !self.log.is_empty() {
+            self.watched = true;
+            self.agent.wake_after(Pace::SLOWEST);
+        }
+        let room = self.window.saturating_sub(self.log.len());
+        if self.watched && !self.wake_armed {
+            let since_receipt = (self.logged() - self.receipt) as usize;
+            self.plain_posts = self
+                .receipt_interval()
+                .saturating_sub(since_receipt + 1)
+                .min(room.saturating_sub(1));
+        }
+        Ok(room > 0)
+    }
+
+    fn logged(&self) -> u64 {
+        self.completed + self.log.len() as u64
+    }
+
+    fn receipt_interval(&self) -> usize {
+        self.window.div_ceil(2)
+    }
+
+    fn exchange(&mut self) -> urma::Result<()> {
+        loop {
+            self.post_waiting()?;
+            let Some(publisher) = &mut self.publisher else { return Ok(()) };
+            let expected = self.completed < self.receipt;
+            match publisher.poll()? {
+                Some(receipt) if expected => self.complete_up_to(receipt),
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    fn post_waiting(&mut self) -> urma::Result<()> {
+        let (geometry, interval) = (self.geometry, self.receipt_interval() as u64);
+        let Some(publisher) = &mut self.publisher else { return Ok(()) };
+        while self.unposted > 0 && self.log.len() - self.unposted < self.window {
+            let index = self.log.len() - self.unposted;
+            let (post, number) = (self.log[index], self.completed + index as u64 + 1);
+            let wanted = !matches!(post, Post::Frames { .. }) || number - self.receipt >= interval;
+            let receipt = wanted.then_some(number);
+            match post {
+                Post::Frames { position, header, len } => {
+                    let at = geometry.offset(position);
+                    publisher.publish(at + WORD..at + WORD + len as usize, at, header, receipt)
+                }
+                Post::Clear { offset, .. } => publisher.publish(0..0, offset as usize, 0, receipt),
+                Post::Word { offset, value } => {
+                    publisher.publish(0..0, offset as usize, value, receipt)
+                }
+                Post::Wake => publisher.notify(geometry.scratch_word(), 0, receipt),
+            }?;
+            self.unposted -= 1;
+            self.receipt = receipt.unwrap_or(self.receipt);
+        }
+        Ok(())
+    }
+
+    fn complete_up_to(&mut self, receipt: u64) {
+        let count =
+            (receipt.saturating_sub(self.completed) as usize).min(self.log.len() - self.unposted);
+        self.landed = end_of_frames(self.log.range(..count)).unwrap_or(self.landed);
+        self.log.drain(..count);
+        self.completed += count as u64;
+        self.failures = 0;
+    }
+
+    /// Makes sure that a completion will cover all that is in the log.
+    pub fn seal(&mut self) {
+        let covered = self.unposted == 0 && self.receipt == self.logged();
+        if !covered && matches!(self.log.back(), Some(Post::Frames { .. })) {
+            self.probe();
+        }
+    }
+
+    /// Queues a WRITE whose only point is its completion.
+    pub fn probe(&mut self) {
+        self.add(Post::Word { offset: self.geometry.scratch_word() as u32, value: 0 });
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.log.is_empty() && matches!(self.state, State::Running)
+    }
+
+    /// Where the frames that are known to be in the lane end.
+    pub fn landed(&self) -> u64 {
+        self.landed
+    }
+
+    /// Has the next completion raise an event, if one is due.
+    pub fn arm(&mut self) {
+        if !self.log.is_empty()
+            && let (State::Running, Some(publisher)) = (&self.state, &mut self.publisher)
+            && let Err(error) = publisher.arm()
+        {
+            self.break_down(error);
+        }
+    }
+
+    /// The receiver has found no frame at `position`, and is going to sleep.
+    pub fn receiver_sleeps(&mut self, position: u64) {
+        self.plain_posts = 0;
+        self.wake_armed = end_of_frames(self.log.iter()).unwrap_or(self.landed) <= position;
+        if !self.wake_armed {
+            self.add(Post::Wake);
+        }
+    }
+
+    /// The agent's round. Returns a count that changes with any progress, or `None` if the agent
+    /// can stop its timer: nothing is in flight, and the count is `last`.
+    pub fn watch(&mut self, last: u64) -> Result<Option<u64>> {
+        self.watched = true;
+        self.seal();
+        self.progress()?;
+        if self.is_settled() && self.completed == last {
+            (self.watched, self.plain_posts) = (false, 0);
+        }
+        Ok(self.watched.then_some(self.completed))
+    }
+
+    /// Whether posts wait for room in the send queue.
+    pub fn has_backlog(&self) -> bool {
+        self.unposted > 0
+    }
+
+    #[cold]
+    fn break_down(&mut self, error: urma::Error) -> bool {
+        tracing::debug!(%error, "a link's send queue failed");
+        self.failures += 1;
+        self.state =
+            if self.failures > MAX_RETRIES { State::Failed(error.into()) } else { State::Broken };
+        self.plain_posts = 0;
+        self.agent.wake();
+        false
+    }
+
+    /// The send queue, if it is to be replaced.
+    pub fn take_broken(&mut self) -> Option<Publisher> {
+        let broken = self.publisher.take_if(|_| matches!(self.state, State::Broken))?;
+        self.state = State::Restarting;
+        Some(broken)
+    }
+
+    /// Goes on, on a new send queue, with the first frames that the receiver does not have.
+    pub fn resume(&mut self, publisher: Publisher, published: u64) -> Result<()> {
+        let end = end_of_frames(self.log.iter()).unwrap_or(self.landed);
+        let resumes_there =
+            |post: &Post| matches!(post, Post::Frames { position, .. } if *position == published);
+        if published != end && !self.log.iter().any(resumes_there) {
+            return Err(Error::Protocol("a position to resume from that was never sent"));
+        }
+        if published > self.landed {
+            (self.landed, self.failures) = (published, 0);
+        }
+        // A wake-up has to follow the frames again; a probe, to prove the new queue.
+        let wake = self.log.iter().any(|post| matches!(post, Post::Wake));
+        self.log.retain(|post| match *post {
+            Post::Frames { position, .. } | Post::Clear { position, .. } => position >= published,
+            Post::Word { .. } | Post::Wake => false,
+        });
+        (self.unposted, self.receipt) = (self.log.len(), self.completed);
+        if wake {
+            self.add(Post::Wake)
+        } else {
+            self.probe()
+        }
+        (self.publisher, self.state) = (Some(publisher), State::Running);
+        Ok(())
+    }
+
+    /// Ends the link. The first reason stays.
+    pub fn fail(&mut self, error: Error) {
+        if !matches!(self.state, State::Failed(_)) {
+            (self.state, self.plain_posts) = (State::Failed(error), 0);
+        }
+    }
+}
+
+fn end_of_frames<'a>(posts: impl DoubleEndedIterator<Item = &'a Post>) -> Option<u64> {
+    // The length leaves out the first header, and takes in the zero word after the last frame.
+    posts.rev().find_map(|post| match *post {
+        Post::Frames { position, len, .. } => Some(position + u64::from(len)),
+        _ => None,
+    })
+}
