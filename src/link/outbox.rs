@@ -78,31 +78,27 @@ impl Outbox {
         }
     }
 
-    /// Sends frames. False if the caller must see [`progress`](Self::progress) succeed before it
-    /// sends more.
+    /// Sends frames if nothing else needs seeing to. False if the caller must [`send`](Self::send).
     #[inline(always)]
-    pub fn send(&mut self, position: u64, header: u64, len: usize) -> bool {
-        self.log.push_back(Post::Frames { position, header, len: len as u32 });
-        if self.plain_posts > 0
-            && let Some(publisher) = &mut self.publisher
-        {
-            self.plain_posts -= 1;
-            let at = self.geometry.offset(position);
-            return match publisher.publish(at + WORD..at + WORD + len, at, header, None) {
-                Ok(()) => true,
-                Err(error) => self.break_down(error),
-            };
+    pub fn send_plainly(&mut self, position: u64, header: u64, len: usize) -> bool {
+        let (1.., Some(publisher)) = (self.plain_posts, &mut self.publisher) else { return false };
+        self.plain_posts -= 1;
+        let at = self.geometry.offset(position);
+        if let Err(error) = publisher.publish(at + WORD..at + WORD + len, at, header, None) {
+            return self.break_down(error);
         }
-        self.send_with_care()
+        self.log.push_back(Post::Frames { position, header, len: len as u32 });
+        true
     }
 
-    #[inline(never)]
-    fn send_with_care(&mut self) -> bool {
-        self.unposted += 1;
+    /// Sends frames. False if the caller must see [`progress`](Self::progress) succeed before it
+    /// sends more.
+    pub fn send(&mut self, position: u64, header: u64, len: usize) -> Result<bool> {
+        self.add(Post::Frames { position, header, len: len as u32 });
         if std::mem::take(&mut self.wake_armed) {
             self.add(Post::Wake);
         }
-        self.progress().unwrap_or(false)
+        self.progress()
     }
 
     /// Queues a post for the next [`progress`](Self::progress).

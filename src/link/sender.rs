@@ -251,11 +251,11 @@ impl Sender {
         if end >= self.geometry.capacity() {
             self.clear_after_wrap(position);
         }
-        let free = self.outbox.with(
+        let posted = self.outbox.try_with(
             #[inline(always)]
-            |outbox| outbox.send(position, header, len),
+            |outbox| outbox.send_plainly(position, header, len),
         );
-        if free { Ok(()) } else { self.congested() }
+        if posted == Some(true) { Ok(()) } else { self.send_with_care(position, header) }
     }
 
     #[cold]
@@ -264,12 +264,15 @@ impl Sender {
         self.outbox.with(|outbox| outbox.add(Post::Clear { position, offset }));
     }
 
-    #[cold]
-    fn congested(&mut self) -> Result<()> {
-        self.limit = 0;
-        let result = self.outbox.with(Outbox::progress);
+    #[inline(never)]
+    fn send_with_care(&mut self, position: u64, header: u64) -> Result<()> {
+        let len = (self.tail - position) as usize;
+        let result = self.outbox.with(|outbox| outbox.send(position, header, len));
+        if !matches!(result, Ok(true)) {
+            self.limit = 0;
+        }
         // The receiver may have taken this very message before it closed.
-        if self.head() >= self.tail { Ok(()) } else { result.map(drop) }
+        result.map(drop).or_else(|error| if self.head() >= self.tail { Ok(()) } else { Err(error) })
     }
 
     /// The receiver's position, as far as it is known here.

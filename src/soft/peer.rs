@@ -76,7 +76,7 @@ impl Peer {
         Message::new(Kind::Kick, channel).send(&self.socket, &[]);
     }
 
-    fn handle(&self, mut received: Received) -> io::Result<()> {
+    fn handle(self: &Arc<Self>, mut received: Received) -> io::Result<()> {
         let message = Message::parse(received.bytes())?;
         if message.kind == Kind::Served {
             return Ok(());
@@ -85,7 +85,7 @@ impl Peer {
         match (message.kind, expected) {
             (Kind::Granted | Kind::Denied, Some(Expected::Segment(import))) => {
                 if let Some(import) = import.upgrade() {
-                    let _ = import.window.set(self.window(&message, &received));
+                    let _ = import.set(self.window(&message, &received));
                 }
             }
             (Kind::Opened, Some(Expected::Doorbell(doorbell))) => {
@@ -98,7 +98,11 @@ impl Peer {
         Ok(())
     }
 
-    fn window(&self, answer: &Message, received: &Received) -> Result<Window, urma_cr_status> {
+    fn window(
+        self: &Arc<Self>,
+        answer: &Message,
+        received: &Received,
+    ) -> Result<Window, urma_cr_status> {
         if answer.kind == Kind::Denied {
             return Err(urma_cr_status::URMA_CR_REM_ACCESS_ABORT_ERR);
         }
@@ -114,7 +118,7 @@ impl Peer {
                     self.table.get_or_init(|| table)
                 }
             };
-            Window::new(answer, segment.as_fd(), table.clone())
+            Window::new(answer, segment.as_fd(), self.clone(), table.clone())
         };
         map().map_err(|error| {
             tracing::warn!(%error, "cannot map a peer's segment");
@@ -137,8 +141,9 @@ pub(super) struct Target {
     pub token: u32,
 }
 
+/// The peer is repeated, which spares each request a pointer chase.
 impl Handle for urma_target_jetty_t {
-    type State = (Arc<Target>, Arc<Node>);
+    type State = (Arc<Target>, Arc<Peer>, Arc<Node>);
 }
 
 /// # Safety
@@ -161,7 +166,8 @@ unsafe fn import(
         if target.peer.is_gone() {
             return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED));
         }
-        Ok((public, (Arc::new(target), node.clone())))
+        let peer = target.peer.clone();
+        Ok((public, (Arc::new(target), peer, node.clone())))
     })
 }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::{Ordering::Release, fence};
 use super::device::*;
 use super::object;
 use super::peer::Target;
-use super::segment::allows_local;
-use crate::memory::{copy, prefetch_for_write};
+use super::segment::{Segment, Window, allows_local};
+use crate::memory::{SHORT_COPY, copy, prefetch_for_write};
 use crate::sys::urma::{wr_flag::*, *};
 
 /// How far ahead of a small WRITE its successors' cache line is claimed. Without this, every
@@ -45,6 +45,20 @@ pub(super) unsafe fn entries<'a>(list: &urma_sg_t) -> &'a [urma_sge_t] {
     }
     // SAFETY: the caller vouches for the array.
     unsafe { slice::from_raw_parts(list.sge, list.num_sge as usize) }
+}
+
+/// Whether `wr` is an unsignalled WRITE of one short piece.
+///
+/// # Safety
+/// Its arrays must be valid.
+#[inline(always)]
+pub(super) unsafe fn is_short_write(wr: &urma_jfs_wr_t) -> bool {
+    // SAFETY: the flags are plain bits, and the opcode says which form the request has.
+    unsafe {
+        wr.opcode == urma_opcode::URMA_OPC_WRITE
+            && wr.flag.value & SIGNALLED == 0
+            && matches!(entries(&wr.__bindgen_anon_1.rw.src), [only] if only.len as usize <= SHORT_COPY)
+    }
 }
 
 impl<'a> Request<'a> {
@@ -117,6 +131,20 @@ impl<'a> Request<'a> {
     /// Checks the local side, and does a WRITE or READ. `None` if its segment is not mapped yet.
     #[inline(always)]
     pub fn transfer(&self) -> Option<urma_cr_status> {
+        self.transfer_through(Segment::resolve)
+    }
+
+    /// Like `transfer`, but makes no call for a short WRITE; `None` on a segment's first use.
+    #[inline(always)]
+    pub fn transfer_if_mapped(&self) -> Option<urma_cr_status> {
+        self.transfer_through(|segment| segment.window.get().map(Ok))
+    }
+
+    #[inline(always)]
+    fn transfer_through(
+        &self,
+        window_of: impl Fn(&Segment) -> Option<Result<&Window, urma_cr_status>>,
+    ) -> Option<urma_cr_status> {
         let read = self.opcode == urma_opcode::URMA_OPC_READ;
         if self.len > if self.remote.is_some() { MAX_TRANSFER } else { MAX_MESSAGE }.into() {
             return Some(urma_cr_status::URMA_CR_LOC_LEN_ERR);
@@ -126,20 +154,18 @@ impl<'a> Request<'a> {
         if self.flags & INLINE == 0 && !self.local.iter().all(allowed) {
             return Some(urma_cr_status::URMA_CR_LOC_ACCESS_ERR);
         }
-        let peer = &self.target().peer;
+        // SAFETY: `new` was promised a live handle.
+        let peer = &unsafe { object::state(self.target) }.1;
         if peer.is_gone() {
             return Some(urma_cr_status::URMA_CR_ACK_TIMEOUT_ERR);
         }
         let Some(remote) = self.remote else { return Some(urma_cr_status::URMA_CR_SUCCESS) };
         let denied = Some(urma_cr_status::URMA_CR_REM_ACCESS_ABORT_ERR);
         // SAFETY: `new` was promised a live handle.
-        let Some(import) = &unsafe { object::state(remote.tseg) }.import else { return denied };
-        if !import.peer.as_ref().is_some_and(|owner| Arc::ptr_eq(owner, peer)) {
-            return denied;
-        }
-        let window = match import.window.get()? {
-            Ok(window) => window,
-            Err(status) => return Some(*status),
+        let window = match window_of(unsafe { object::state(remote.tseg) })? {
+            Ok(window) if Arc::ptr_eq(&window.peer, peer) => window,
+            Ok(_) => return denied,
+            Err(status) => return Some(status),
         };
         let Some(mapped) = window.locate(remote.addr, self.len, !read) else { return denied };
         if self.flags & PLACE_ORDER == urma_place_order::URMA_STRONG_ORDER.0 {

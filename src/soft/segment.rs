@@ -78,31 +78,41 @@ impl Exports {
 }
 
 /// A peer's segment, mapped here.
+#[derive(Clone)]
 pub(super) struct Window {
-    mapping: Mapping,
+    pub peer: Arc<Peer>,
+    /// The first byte of `_mappings[0]`.
+    base: usize,
     address: u64,
     len: u64,
     writable: bool,
     key: u64,
-    /// The address of this segment's word in `_table`.
+    /// The address of this segment's word in the table, `_mappings[1]`.
     registered: usize,
-    _table: Arc<Mapping>,
+    _mappings: [Arc<Mapping>; 2],
 }
 
 impl Window {
-    pub fn new(grant: &Message, file: BorrowedFd<'_>, table: Arc<Mapping>) -> io::Result<Self> {
+    pub fn new(
+        grant: &Message,
+        file: BorrowedFd<'_>,
+        peer: Arc<Peer>,
+        table: Arc<Mapping>,
+    ) -> io::Result<Self> {
         if grant.slot >= TABLE_SLOTS {
             return Err(wire::garbage());
         }
         let writable = grant.writable != 0;
+        let mapping = Arc::new(Mapping::new(file, grant.len as usize, writable)?);
         Ok(Self {
-            mapping: Mapping::new(file, grant.len as usize, writable)?,
+            peer,
+            base: mapping.base().expose_provenance(),
             address: grant.address,
             len: grant.len,
             writable,
             key: grant.object.into(),
             registered: table.word(grant.slot as usize * 8).as_ptr().expose_provenance(),
-            _table: table,
+            _mappings: [mapping, table],
         })
     }
 
@@ -113,25 +123,37 @@ impl Window {
         let word = std::ptr::with_exposed_provenance::<AtomicU64>(self.registered);
         // SAFETY: the word is in the table, which `self` keeps mapped.
         let registered = unsafe { &*word }.load(Relaxed) == self.key;
-        let inside = offset <= self.len && len <= self.len - offset;
-        (registered && inside && (self.writable || !write))
-            .then(|| self.mapping.base().wrapping_add(offset as usize))
+        (registered && offset <= self.len && len <= self.len - offset && (self.writable || !write))
+            .then(|| std::ptr::with_exposed_provenance_mut(self.base + offset as usize))
     }
 }
 
-/// As on hardware, importing cannot fail: a bad descriptor shows in completions.
-pub(super) struct Import {
-    /// `None` if the owner cannot be reached.
-    pub peer: Option<Arc<Peer>>,
-    pub window: OnceLock<Result<Window, urma_cr_status>>,
-}
+/// The owner's answer to an import. As on hardware, a bad descriptor shows only in completions.
+pub(super) type Import = OnceLock<Result<Window, urma_cr_status>>;
 
 pub(super) struct Segment {
-    /// `None` for a local segment.
-    pub import: Option<Arc<Import>>,
+    /// A copy of what `import` got, which spares each request a pointer chase.
+    pub window: OnceLock<Window>,
+    /// `None` for a local segment. The connection, if there is one, is kept for the answer.
+    import: Option<(Arc<Import>, Option<Arc<Peer>>)>,
     /// Whether requests may store into it locally. udma maps a READ-only segment read-only.
-    pub locally_writable: bool,
+    locally_writable: bool,
     node: Arc<Node>,
+}
+
+impl Segment {
+    /// Its window, or why it has none. `None` until the owner has answered.
+    pub fn resolve(&self) -> Option<Result<&Window, urma_cr_status>> {
+        let Some((import, peer)) = &self.import else {
+            return Some(Err(urma_cr_status::URMA_CR_REM_ACCESS_ABORT_ERR));
+        };
+        match import.get() {
+            Some(Ok(window)) => Some(Ok(self.window.get_or_init(|| window.clone()))),
+            Some(Err(status)) => Some(Err(*status)),
+            None if peer.as_ref().is_some_and(|peer| !peer.is_gone()) => None,
+            None => Some(Err(urma_cr_status::URMA_CR_ACK_TIMEOUT_ERR)),
+        }
+    }
 }
 
 impl Handle for urma_target_seg_t {
@@ -178,7 +200,7 @@ pub(super) unsafe extern "C" fn register_seg(
         let locally_writable = access != URMA_ACCESS_READ;
         Ok((
             urma_target_seg_t { seg, user_ctx, urma_ctx, ..Default::default() },
-            Segment { import: None, locally_writable, node: node.clone() },
+            Segment { window: OnceLock::new(), import: None, locally_writable, node: node.clone() },
         ))
     })
 }
@@ -197,15 +219,20 @@ pub(super) unsafe extern "C" fn import_seg(
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => None,
             connected => Some(connected?),
         };
-        let import = Arc::new(Import { peer, window: OnceLock::new() });
-        if let Some(peer) = &import.peer {
+        let import = Arc::new(Import::new());
+        if let Some(peer) = &peer {
             let token = token.map_or(0, |token| token.token);
             let request = Message { object: seg.token_id, token, ..Message::new(Kind::Import, 0) };
             peer.ask(request, &[], Expected::Segment(Arc::downgrade(&import)));
         }
         Ok((
             urma_target_seg_t { seg, urma_ctx, ..Default::default() },
-            Segment { import: Some(import), locally_writable: false, node: node.clone() },
+            Segment {
+                window: OnceLock::new(),
+                import: Some((import, peer)),
+                locally_writable: false,
+                node: node.clone(),
+            },
         ))
     })
 }

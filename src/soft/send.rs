@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::channel::{Outbound, Record};
 use super::completion::Notifier;
 use super::object::SUCCESS;
-use super::request::{Limits, Request, Stored};
+use super::request::{Limits, Request, Stored, is_short_write};
 use crate::sync::{BiasedLock, lock};
 use crate::sys::urma::{wr_flag::SIGNALLED, *};
 
@@ -138,6 +138,21 @@ impl SendQueue {
     pub unsafe fn post(&self, first: *mut urma_jfs_wr_t, bad: *mut *mut urma_jfs_wr_t) -> i32 {
         // SAFETY: the caller has a `lock_free` queue to itself, and vouches for the requests.
         unsafe {
+            let rest = self.state.try_as_owner(
+                #[inline(always)]
+                |state| state.post_short_writes(self, first),
+            );
+            let rest = rest.unwrap_or(first);
+            if rest.is_null() { SUCCESS } else { self.post_any(rest, bad) }
+        }
+    }
+
+    /// # Safety
+    /// As for `urma_post_jfs_wr`.
+    #[inline(never)]
+    unsafe fn post_any(&self, first: *mut urma_jfs_wr_t, bad: *mut *mut urma_jfs_wr_t) -> i32 {
+        // SAFETY: the caller has a `lock_free` queue to itself, and vouches for the requests.
+        unsafe {
             self.state.as_owner(
                 #[inline(always)]
                 |state| {
@@ -236,6 +251,34 @@ impl SendQueue {
 }
 
 impl State {
+    /// The commonest case of [`post`](Self::post), which compiles to a loop that makes no call and
+    /// so spills nothing. Returns the first request that it leaves.
+    ///
+    /// # Safety
+    /// As for [`Request::new`], of each request in the list.
+    #[inline(always)]
+    unsafe fn post_short_writes(
+        &mut self,
+        queue: &SendQueue,
+        mut next: *mut urma_jfs_wr_t,
+    ) -> *mut urma_jfs_wr_t {
+        let mut posted = self.posted;
+        let full = if self.direct { self.retired + queue.depth } else { posted };
+        // SAFETY: the caller vouches for the requests.
+        unsafe {
+            while let Some(wr) = next.as_ref()
+                && posted < full
+                && is_short_write(wr)
+                && let Some(request) = Request::new(wr, queue.limits)
+                && request.transfer_if_mapped() == Some(OK)
+            {
+                (posted, next) = (posted + 1, wr.next);
+            }
+        }
+        self.posted = posted;
+        next
+    }
+
     /// # Safety
     /// As for [`Request::new`].
     #[inline(always)]
@@ -248,7 +291,7 @@ impl State {
             && plain
             // SAFETY: the caller vouches for the request.
             && let Some(request) = unsafe { Request::new(wr, queue.limits) }
-            && request.transfer() == Some(OK)
+            && request.transfer_if_mapped() == Some(OK)
         {
             self.posted += 1;
             if request.flags & SIGNALLED != 0 {

@@ -82,18 +82,35 @@ impl<T> BiasedLock<T> {
     /// On a biased lock, no two calls of this method may overlap.
     #[inline(always)]
     pub unsafe fn as_owner<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
-        self.owner_inside.store(true, Relaxed);
-        light_barrier();
-        let _mutex = self.contended.load(Acquire).then(|| self.yield_to_helper());
-        let _inside = Clear(&self.owner_inside);
-        // SAFETY: either we hold the mutex, or a helper will see `owner_inside` and wait.
-        action(unsafe { &mut *self.value.get() })
+        // SAFETY: the caller vouches for it.
+        match unsafe { self.try_as_owner(action) } {
+            Ok(result) => result,
+            Err(action) => self.behind_helper(action),
+        }
     }
 
+    /// Like [`as_owner`](Self::as_owner), but gives `action` back if that would take the mutex.
+    ///
+    /// # Safety
+    /// As for `as_owner`.
+    #[inline(always)]
+    pub unsafe fn try_as_owner<R, F: FnOnce(&mut T) -> R>(&self, action: F) -> Result<R, F> {
+        self.owner_inside.store(true, Relaxed);
+        let _inside = Clear(&self.owner_inside);
+        light_barrier();
+        if self.contended.load(Acquire) {
+            return Err(action);
+        }
+        // SAFETY: a helper will see `owner_inside`, and wait.
+        Ok(action(unsafe { &mut *self.value.get() }))
+    }
+
+    #[inline(never)]
     #[cold]
-    fn yield_to_helper(&self) -> std::sync::MutexGuard<'_, ()> {
-        self.owner_inside.store(false, Release);
-        lock(&self.mutex)
+    fn behind_helper<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        let _mutex = lock(&self.mutex);
+        // SAFETY: helpers need the mutex, and so do other owners if there can be any.
+        action(unsafe { &mut *self.value.get() })
     }
 
     /// Locks from any thread. It takes microseconds.
@@ -120,6 +137,13 @@ impl<T> Owner<T> {
     pub fn with<R>(&mut self, action: impl FnOnce(&mut T) -> R) -> R {
         // SAFETY: there is one `Owner`, and it is borrowed exclusively.
         unsafe { self.0.as_owner(action) }
+    }
+
+    /// `None`, without calling `action`, while a helper has the lock.
+    #[inline(always)]
+    pub fn try_with<R>(&mut self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
+        // SAFETY: as in `with`.
+        unsafe { self.0.try_as_owner(action) }.ok()
     }
 
     pub fn share(&self) -> Arc<BiasedLock<T>> {

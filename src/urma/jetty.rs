@@ -55,7 +55,7 @@ impl Jetty {
     }
 
     /// Starts a request.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, request: Request<'_>) -> Result<(), Refused> {
         self.jfs.post(request)
     }

@@ -38,9 +38,9 @@ pub struct Jfs {
     /// Slots free up only through completions, so one is asked for at least this often.
     signal_interval: u64,
     last_signalled: u64,
-    wrs: Box<[urma_jfs_wr_t]>,
+    wrs: Vec<urma_jfs_wr_t>,
     /// The same number for each of `wrs`.
-    sges: Box<[urma_sge_t]>,
+    sges: Vec<urma_sge_t>,
     sges_per_wr: usize,
     deleted: bool,
 }
@@ -110,18 +110,61 @@ impl Jfs {
             max_inline: config.inline,
             signal_interval: depth.div_ceil(2) as u64,
             last_signalled: 0,
-            wrs: vec![Default::default(); CHAIN.min(depth)].into(),
-            sges: vec![Default::default(); CHAIN.min(depth) * sges_per_wr].into(),
+            wrs: vec![Default::default(); CHAIN.min(depth)],
+            sges: vec![Default::default(); CHAIN.min(depth) * sges_per_wr],
             sges_per_wr,
             deleted: false,
         })
     }
 
     /// Starts a request.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, mut request: Request<'_>) -> Result<(), Refused> {
-        let (_, result) = self.post_some(slice::from_mut(&mut request));
-        result.map_err(|error| Refused { error, buffers: request.into_buffers() })
+        match self.post_one(&mut request) {
+            Ok(()) => Ok(()),
+            Err(error) => Err(Refused { error, buffers: request.into_buffers() }),
+        }
+    }
+
+    #[inline(always)]
+    fn post_one(&mut self, request: &mut Request<'_>) -> Result<()> {
+        self.room()?;
+        let mut signalled = self.last_signalled;
+        let len = self.translate(request, 0, &mut signalled)?;
+        let wr = self.wrs.as_mut_ptr();
+        // SAFETY: `translate` has checked the request, and `in_flight` keeps what it names.
+        unsafe { self.post_raw(wr) }.map_err(|(error, _)| error)?;
+        self.last_signalled = signalled;
+        self.in_flight.push(request, len);
+        Ok(())
+    }
+
+    /// Makes `request` the end of a chain, at `index`. Returns its length.
+    #[inline(always)]
+    fn translate(
+        &mut self,
+        request: &Request<'_>,
+        index: usize,
+        last_signalled: &mut u64,
+    ) -> Result<usize> {
+        assert!(index < self.wrs.len());
+        // Through raw pointers, as the earlier requests of the chain point into `sges`.
+        // SAFETY: the index is in range, and each request has its own entries.
+        let (wr, sges) = unsafe {
+            let sges = self.sges.as_mut_ptr().add(index * self.sges_per_wr);
+            (
+                &mut *self.wrs.as_mut_ptr().add(index),
+                slice::from_raw_parts_mut(sges, self.sges_per_wr),
+            )
+        };
+        let number = self.in_flight.posted() + 1 + index as u64;
+        let signal = request.signalled || number - *last_signalled >= self.signal_interval;
+        let len = request.translate(&self.context, self.max_inline, signal, wr, sges)?;
+        (wr.user_ctx, wr.next) = (number, ptr::null_mut());
+        if signal {
+            *last_signalled = number;
+        }
+        Ok(len)
     }
 
     /// Starts requests in order, as chains that each take one call of the device. Those that
@@ -138,45 +181,30 @@ impl Jfs {
     }
 
     /// Posts one chain. Returns how many started, and why the next one could not.
-    #[inline(always)]
     fn post_some(&mut self, requests: &mut [Request<'_>]) -> (usize, Result<()>) {
-        if self.in_flight.len() == self.depth
-            && let Err(error) = self.make_room()
-        {
-            return (0, Err(error));
-        }
-        let room = (self.depth - self.in_flight.len()).min(self.wrs.len()).min(requests.len());
-        let (first, mut signalled) = (self.in_flight.posted() + 1, self.last_signalled);
-        let (mut lens, mut count, mut result) = ([0u32; CHAIN], 0, Ok(()));
-        let (wrs, sges) = (self.wrs.as_mut_ptr(), self.sges.as_mut_ptr());
+        let room = match self.room() {
+            Ok(room) => room.min(self.wrs.len()).min(requests.len()),
+            Err(error) => return (0, Err(error)),
+        };
+        let (mut lens, mut count, mut result) = ([0; CHAIN], 0, Ok(()));
+        let mut signalled = self.last_signalled;
         for request in &requests[..room] {
-            // SAFETY: `count` is below the length of `wrs`, and each has its own entries.
-            let (wr, sges) = unsafe {
-                let sges = sges.add(count * self.sges_per_wr);
-                (&mut *wrs.add(count), slice::from_raw_parts_mut(sges, self.sges_per_wr))
-            };
-            match request.translate(&self.context, self.max_inline, wr, sges) {
+            match self.translate(request, count, &mut signalled) {
                 Ok(len) => lens[count] = len as u32,
                 Err(error) => {
                     result = Err(error);
                     break;
                 }
             }
-            wr.user_ctx = first + count as u64;
-            if request.signalled || wr.user_ctx - signalled >= self.signal_interval {
-                // SAFETY: the flags are plain bits.
-                unsafe { wr.flag.value |= wr_flag::SIGNALLED };
-                signalled = wr.user_ctx;
-            }
             count += 1;
-            wr.next = wrs.wrapping_add(count);
         }
         if count == 0 {
             return (0, result);
         }
-        // SAFETY: `translate` has checked the requests, and `in_flight` keeps what they name.
+        let wrs = self.wrs.as_mut_ptr();
+        // SAFETY: `translate` has checked that many requests, and `in_flight` keeps what they name.
         let refusal = unsafe {
-            (*wrs.add(count - 1)).next = ptr::null_mut();
+            (1..count).for_each(|index| (*wrs.add(index - 1)).next = wrs.add(index));
             self.post_raw(wrs)
         };
         if let Err((error, bad)) = refusal {
@@ -216,10 +244,19 @@ impl Jfs {
         error::check(call, code).map_err(|error| (error, bad))
     }
 
+    /// How many requests fit, if any do.
+    #[inline(always)]
+    fn room(&mut self) -> Result<usize> {
+        match self.depth - self.in_flight.len() {
+            0 => self.make_room(),
+            room => Ok(room),
+        }
+    }
+
     #[cold]
-    fn make_room(&mut self) -> Result<()> {
+    fn make_room(&mut self) -> Result<usize> {
         self.skip_silent()?;
-        if self.in_flight.len() < self.depth { Ok(()) } else { Err(Error::QueueFull) }
+        Some(self.depth - self.in_flight.len()).filter(|&room| room > 0).ok_or(Error::QueueFull)
     }
 
     /// Retires requests up to the first that has something to report, and returns its record.
@@ -247,7 +284,7 @@ impl Jfs {
     #[inline]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         let record = self.skip_silent()?;
-        Ok(record.and_then(|(number, status)| self.in_flight.retire_oldest(number, status)))
+        Ok(record.map(|(number, status)| self.in_flight.retire_oldest(number, status)))
     }
 
     /// The next completion. It polls for a moment, then sleeps.

@@ -144,14 +144,9 @@ impl<'a> Request<'a> {
 
     /// Takes its buffers back.
     #[inline]
-    pub fn into_buffers(mut self) -> Buffers {
-        self.take_buffers()
-    }
-
-    #[inline]
-    pub(super) fn take_buffers(&mut self) -> Buffers {
-        match &mut self.payload {
-            Payload::Buffers(buffers) => std::mem::take(buffers),
+    pub fn into_buffers(self) -> Buffers {
+        match self.payload {
+            Payload::Buffers(buffers) => buffers,
             _ => Buffers::None,
         }
     }
@@ -165,13 +160,14 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// Checks it, and fills `wr`, but for its number, signal and link. `sges` takes the remote
+    /// Checks it, and fills `wr`, but for its number and link. `sges` takes the remote
     /// entry and then the local ones. Returns the length.
     #[inline(always)]
     pub(super) fn translate(
         &self,
         context: &Context,
         max_inline: usize,
+        signal: bool,
         wr: &mut urma_jfs_wr_t,
         sges: &mut [urma_sge_t],
     ) -> Result<usize> {
@@ -191,6 +187,7 @@ impl<'a> Request<'a> {
         let inline = if matches!(self.payload, Payload::Inline(_)) { wr_flag::INLINE } else { 0 };
         wr.opcode = opcode;
         wr.flag.value = inline
+            | if signal { wr_flag::SIGNALLED } else { 0 }
             | match self.order {
                 Order::Any => urma_place_order::URMA_NO_ORDER.0,
                 Order::Relaxed => urma_place_order::URMA_RELAX_ORDER.0,
