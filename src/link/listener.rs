@@ -112,12 +112,14 @@ impl Listener {
         Ok(Self { lobby, accepting: accepting.map_err(Error::system("listen"))?, _agent: agent })
     }
 
-    /// The links that have been made since the last call.
+    /// Whether [`accept`](Self::accept) has anything.
     #[inline]
+    pub fn has_waiting(&self) -> bool {
+        self.lobby.has_waiting.load(Acquire)
+    }
+
+    /// The links that have been made since the last call.
     pub fn accept(&self) -> Vec<Receiver> {
-        if !self.lobby.has_waiting.load(Acquire) {
-            return Vec::new();
-        }
         let mut waiting = lock(&self.lobby.waiting);
         self.lobby.has_waiting.store(false, Relaxed);
         std::mem::take(&mut waiting)

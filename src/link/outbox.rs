@@ -1,8 +1,6 @@
 //! The sender's requests: posting them, and remembering each until it has completed, so that it can
 //! be posted again on a new send queue.
 
-use std::collections::VecDeque;
-
 use super::agent::{MAX_RETRIES, Pace};
 use super::lane::{Geometry, WORD};
 use super::{Error, Result};
@@ -39,7 +37,7 @@ pub(super) struct Outbox {
     publisher: Option<Publisher>,
     geometry: Geometry,
     /// What has not completed, oldest first. The last `unposted` wait for room in the send queue.
-    log: VecDeque<Post>,
+    log: Vec<Post>,
     unposted: usize,
     /// How many posts have left the log.
     completed: u64,
@@ -64,7 +62,7 @@ impl Outbox {
             plain_posts: 0,
             publisher: Some(publisher),
             geometry,
-            log: VecDeque::with_capacity(depth),
+            log: Vec::with_capacity(depth),
             unposted: 0,
             completed: 0,
             receipt: 0,
@@ -87,7 +85,7 @@ impl Outbox {
         if let Err(error) = publisher.publish(at + WORD..at + WORD + len, at, header, None) {
             return self.break_down(error);
         }
-        self.log.push_back(Post::Frames { position, header, len: len as u32 });
+        self.log.push(Post::Frames { position, header, len: len as u32 });
         true
     }
 
@@ -103,7 +101,7 @@ impl Outbox {
 
     /// Queues a post for the next [`progress`](Self::progress).
     pub fn add(&mut self, post: Post) {
-        self.log.push_back(post);
+        self.log.push(post);
         self.unposted += 1;
         self.plain_posts = 0;
     }
@@ -184,7 +182,7 @@ impl Outbox {
     fn complete_up_to(&mut self, receipt: u64) {
         let count =
             (receipt.saturating_sub(self.completed) as usize).min(self.log.len() - self.unposted);
-        self.landed = end_of_frames(self.log.range(..count)).unwrap_or(self.landed);
+        self.landed = end_of_frames(self.log[..count].iter()).unwrap_or(self.landed);
         self.log.drain(..count);
         self.completed += count as u64;
         self.failures = 0;
@@ -193,7 +191,7 @@ impl Outbox {
     /// Makes sure that a completion will cover all that is in the log.
     pub fn seal(&mut self) {
         let covered = self.unposted == 0 && self.receipt == self.logged();
-        if !covered && matches!(self.log.back(), Some(Post::Frames { .. })) {
+        if !covered && matches!(self.log.last(), Some(Post::Frames { .. })) {
             self.probe();
         }
     }

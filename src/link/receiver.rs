@@ -18,6 +18,9 @@ use crate::urma::{Access, Jfce, Segment};
 /// The value of `Shared::needed` while the sender waits for nothing.
 const NOBODY: u64 = u64::MAX;
 
+/// Longer frames are written by a copy that keeps many cache misses in flight by itself.
+const MAX_CLAIMED: usize = 8 << 10;
+
 /// What the application's thread and the agent share.
 #[repr(align(128))]
 struct Shared {
@@ -208,7 +211,11 @@ impl Receiver {
     /// Gives that message's room back to the sender.
     #[inline(always)]
     pub fn release(&mut self) {
-        self.head += frame_size(self.body_len) as u64;
+        let size = frame_size(self.body_len);
+        if size <= MAX_CLAIMED {
+            self.claim_lines(size);
+        }
+        self.head += size as u64;
         self.shared.head.store(self.head, Release);
         // Pairs with the heavy barrier in `ReceiverTask::handle`.
         light_barrier();
@@ -219,6 +226,22 @@ impl Receiver {
             || self.large.is_some()
         {
             self.report();
+        }
+    }
+
+    /// Stores into each cache line of the frame at `head`, which removes the sender's copy. Next
+    /// lap its prefetcher fetches those lines ahead for writing, as it does not for lines that it
+    /// shares: on AMD EPYC, 14 ns a line instead of 71.
+    #[inline(always)]
+    fn claim_lines(&self, size: usize) {
+        let start = self.geometry.offset(self.head);
+        // The agent may be reading the header.
+        let header = self.lane.word(start);
+        header.store(header.load(Relaxed), Relaxed);
+        let mut line = (start | 63) + 1;
+        while line < start + size {
+            self.lane.word(line).store(0, Relaxed);
+            line += 64;
         }
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
+use super::respite::Respite;
 use super::{Error, Result};
 use crate::link::{Arrival, Listener, Receiver};
 use crate::sync::{Spinner, Wait};
@@ -74,6 +75,7 @@ pub(super) struct Consumer {
     lanes: Vec<Lane>,
     turn: usize,
     left_in_turn: usize,
+    respite: Respite,
     connected: u64,
     /// How many more producers must go before the stream can end.
     awaited: usize,
@@ -83,7 +85,15 @@ pub(super) struct Consumer {
 
 impl Consumer {
     pub fn new(listener: Listener, awaited: usize) -> Self {
-        Self { lanes: Vec::new(), turn: 0, left_in_turn: 0, connected: 0, awaited, listener }
+        Self {
+            lanes: Vec::new(),
+            turn: 0,
+            left_in_turn: 0,
+            respite: Respite::default(),
+            connected: 0,
+            awaited,
+            listener,
+        }
     }
 
     /// Whether the lane whose turn it is has a small item.
@@ -91,14 +101,23 @@ impl Consumer {
     fn continues(&mut self) -> bool {
         let ready = self.left_in_turn > 0
             && self.lanes.get_mut(self.turn).is_some_and(|lane| lane.receiver.poll_eager());
-        self.left_in_turn -= usize::from(ready);
+        if ready {
+            self.left_in_turn -= 1;
+        }
         ready
+    }
+
+    /// The item that has been found in the lane whose turn it is.
+    #[inline(always)]
+    fn item(&mut self) -> Item<'_> {
+        self.respite.run += 1;
+        Item(&mut self.lanes[self.turn])
     }
 
     #[inline(always)]
     pub fn next(&mut self, wait: Wait) -> Result<Option<Item<'_>>> {
         let found = self.continues() || self.wait_for_item(wait)?;
-        Ok(found.then(|| Item(&mut self.lanes[self.turn])))
+        Ok(found.then(|| self.item()))
     }
 
     #[inline(always)]
@@ -116,7 +135,7 @@ impl Consumer {
         drop(first);
         let mut count = 1;
         while count < max && (self.continues() || self.another_lane_continues()) {
-            visit(&Item(&mut self.lanes[self.turn]));
+            visit(&self.item());
             count += 1;
         }
         Ok(Some(count))
@@ -124,12 +143,16 @@ impl Consumer {
 
     /// Passes the turn to a lane with a small item. Ends and errors wait for the next call.
     fn another_lane_continues(&mut self) -> bool {
-        let next = (self.turn + 1) % self.lanes.len();
+        let next = self.next_turn();
         let ready = self.lanes[next].receiver.poll_eager();
         if ready {
-            (self.turn, self.left_in_turn) = (next, 0);
+            (self.turn, self.left_in_turn) = (next, TURN - 1);
         }
         ready
+    }
+
+    fn next_turn(&self) -> usize {
+        if self.turn + 1 < self.lanes.len() { self.turn + 1 } else { 0 }
     }
 
     /// False at the end of the stream.
@@ -141,6 +164,7 @@ impl Consumer {
                 Found::Item => return Ok(true),
                 Found::End => return Ok(false),
                 Found::Progress => (spinner, longest_sleep) = (Spinner::default(), None),
+                Found::Nothing if self.respite.take() => continue,
                 Found::Nothing => {
                     wait = wait.start();
                     if spinner.spin(wait) {
@@ -172,7 +196,7 @@ impl Consumer {
         let mut unseen = self.lanes.len();
         while unseen > 0 {
             unseen -= 1;
-            self.turn = if self.turn + 1 < self.lanes.len() { self.turn + 1 } else { 0 };
+            self.turn = self.next_turn();
             match self.lanes[self.turn].receiver.poll() {
                 Ok(Arrival::Message) => {
                     self.left_in_turn = TURN - 1;
@@ -198,6 +222,9 @@ impl Consumer {
 
     #[inline]
     fn accept(&mut self) {
+        if !self.listener.has_waiting() {
+            return;
+        }
         for receiver in self.listener.accept() {
             self.lanes.push(Lane { receiver, producer: self.connected });
             self.connected += 1;

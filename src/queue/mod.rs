@@ -4,6 +4,7 @@
 
 mod consumer;
 mod producer;
+mod respite;
 
 use std::fmt;
 use std::time::Duration;
