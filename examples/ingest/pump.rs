@@ -1,0 +1,54 @@
+//! The first process's data path: from the receive queues into the `QueChan`.
+
+use wharfage::packet::{self, Frame, Port};
+use wharfage::queue::{self, Batch};
+use wharfage::{QueChan, RxQueue, Wait};
+
+use crate::item;
+use crate::merge::Merge;
+
+/// How the source ended.
+pub struct End {
+    pub fault: Option<packet::Error>,
+    /// False if it failed before it had proved to be a capture.
+    pub was_capture: bool,
+}
+
+/// Passes on frames until the source ends, fails or is stopped, and then ends the stream.
+pub fn run(
+    port: &Port,
+    queues: &mut [RxQueue],
+    merges: bool,
+    channel: &mut QueChan,
+) -> queue::Result<End> {
+    let mut merge = merges.then(|| Merge::new(queues.len()));
+    let fault = loop {
+        let burst = match RxQueue::recv_any(queues) {
+            Ok(Some(burst)) => burst,
+            end => break end.err(),
+        };
+        // A batch never spans a wait for the source, so a slow pipe's frames leave at once.
+        let mut batch = channel.batch()?;
+        if let Some(merge) = &mut merge {
+            merge.hold(burst);
+            merge.drain(queues, |frame| send(&mut batch, frame))?;
+        } else {
+            burst.iter().try_for_each(|frame| send(&mut batch, &frame))?;
+        }
+        batch.commit()?;
+    };
+    let was_capture = port.stats().frames > 0
+        || matches!(fault, None | Some(packet::Error::Truncated { offset: 1.., .. }));
+    if was_capture {
+        channel.enqueue(item::SOURCE_IS_GOOD)?;
+    }
+    channel.finish(Wait::Forever)?;
+    Ok(End { fault, was_capture })
+}
+
+#[inline(always)]
+fn send(batch: &mut Batch<'_>, frame: &Frame<'_>) -> queue::Result<()> {
+    let mut slot = batch.reserve(item::len(frame), Wait::Forever)?;
+    item::encode(frame, &mut slot);
+    slot.commit()
+}

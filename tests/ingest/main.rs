@@ -1,0 +1,11 @@
+//! The `ingest` example, run as its users run it.
+
+mod captures;
+mod counts;
+mod failures;
+#[path = "../packet_support/mod.rs"]
+mod packet_support;
+mod reader;
+mod run;
+mod stopping;
+mod traffic;
