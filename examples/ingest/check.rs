@@ -68,9 +68,14 @@ mod tests {
 
     /// The UDP frame `number` of the flow to `port`.
     fn item(number: u64, port: u16) -> Vec<u8> {
+        cut_item(number, port, 328)
+    }
+
+    fn cut_item(number: u64, port: u16, len: usize) -> Vec<u8> {
         let mut data = Vec::new();
         let udp = PacketBuilder::ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64).udp(1, port);
         udp.write(&mut data, &[0; 300]).unwrap();
+        data.truncate(len);
         let link_type = LinkType::RawIp;
         let frame = Frame { data: &data, original_len: 999, timestamp_ns: 7, link_type, number };
         let mut item = vec![0; item::len(&frame)];
@@ -88,7 +93,11 @@ mod tests {
 
     #[test]
     fn any_flipped_bit_or_wrong_length_is_damage() {
-        let (good, mut check) = (item(1, 53), Check::new(Match::any(), 1));
+        (0..=130).for_each(|len| assert_detects_damage(cut_item(1, 53, len)));
+    }
+
+    fn assert_detects_damage(good: Vec<u8>) {
+        let mut check = Check::new(Match::any(), 1);
         for bit in 0..good.len() * 8 {
             let mut bad = good.clone();
             bad[bit / 8] ^= 1 << (bit % 8);

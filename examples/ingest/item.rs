@@ -2,12 +2,15 @@
 
 use std::hash::{BuildHasher, Hasher};
 
+use foldhash::fast::FixedState;
 use wharfage::packet::{Frame, LinkType};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The item that is no frame. It says that the source was a capture, even if no frame matched.
 pub const SOURCE_IS_GOOD: &[u8] = &[];
+
+const PIECE: usize = 32;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -28,14 +31,14 @@ pub fn len(frame: &Frame<'_>) -> usize {
 #[inline]
 pub fn encode(frame: &Frame<'_>, item: &mut [u8]) {
     let (header, data) = Header::mut_from_prefix(item).expect("the item has room for its header");
+    let copy = |at: usize, piece: &[u8]| data[at..][..piece.len()].copy_from_slice(piece);
     *header = Header {
-        checksum: checksum(frame).into(),
+        checksum: checksum(frame, copy).into(),
         number: frame.number.into(),
         timestamp_ns: frame.timestamp_ns.into(),
         original_len: frame.original_len.into(),
         link_type: u32::from(frame.link_type.code()).into(),
     };
-    data.copy_from_slice(frame.data);
 }
 
 /// `None` if the item is not what was encoded.
@@ -49,18 +52,36 @@ pub fn decode(item: &[u8]) -> Option<Frame<'_>> {
         link_type: LinkType::from_code(header.link_type.get().try_into().ok()?)?,
         number: header.number.get(),
     };
-    (checksum(&frame) == header.checksum.get()).then_some(frame)
+    (checksum(&frame, |_, _| ()) == header.checksum.get()).then_some(frame)
 }
 
-/// foldhash may differ between builds, but both processes run one executable.
-#[inline]
-fn checksum(frame: &Frame<'_>) -> u64 {
-    let mut hasher = foldhash::fast::FixedState::default().build_hasher();
-    hasher.write(frame.data);
-    hasher.write_u64(frame.number);
-    hasher.write_u64(frame.timestamp_ns);
-    hasher.write_u32(frame.original_len);
-    hasher.write_u32(frame.data.len() as u32);
-    hasher.write_u16(frame.link_type.code());
-    hasher.finish()
+/// Shows `visit` each piece of the data and its offset, so that one pass can also copy them: on
+/// frames of mixed lengths, the mispredicted end of a pass costs more than its bytes.
+#[inline(always)]
+fn checksum(frame: &Frame<'_>, mut visit: impl FnMut(usize, &[u8])) -> u64 {
+    // foldhash may differ between builds, but both processes run one executable.
+    let mut lanes = [1, 2].map(|seed| FixedState::with_seed(seed).build_hasher());
+    let mut mix = |piece: &[u8; PIECE]| {
+        let halves: [u128; 2] = zerocopy::transmute!(*piece);
+        lanes.iter_mut().zip(halves).for_each(|(lane, half)| lane.write_u128(half));
+    };
+    let lens = u64::from(frame.original_len) << 32 | frame.data.len() as u64;
+    let link_type = frame.link_type.code().into();
+    mix(&zerocopy::transmute!([frame.number, frame.timestamp_ns, lens, link_type]));
+    if let Some(last) = frame.data.last_chunk() {
+        // The last piece may overlap the one before.
+        let last_at = frame.data.len() - PIECE;
+        for (index, piece) in frame.data[..frame.data.len() - 1].as_chunks().0.iter().enumerate() {
+            mix(piece);
+            visit(index * PIECE, piece);
+        }
+        mix(last);
+        visit(last_at, last);
+    } else {
+        let mut padded = [0; PIECE];
+        padded[..frame.data.len()].copy_from_slice(frame.data);
+        mix(&padded);
+        visit(0, frame.data);
+    }
+    lanes[0].finish() ^ lanes[1].finish()
 }
