@@ -23,7 +23,7 @@ use crate::{Result, item, report};
 const QUEUE_BYTES: usize = 1 << 20;
 const BATCH: usize = 1024;
 /// How long an orphan gets to save what it has received.
-const GRACE: Duration = Duration::from_millis(400);
+const GRACE: Duration = Duration::from_millis(250);
 
 pub fn run(options: &Options) -> Result<()> {
     let mut signals = Signals::new(STOP_SIGNALS)?;
