@@ -227,10 +227,13 @@ impl Inbound {
         self.ring.word(HEAD).store(self.head, Release);
     }
 
+    pub fn is_kicked(&self) -> bool {
+        self.ring.word(KICKED).load(Relaxed) != 0
+    }
+
     /// Answers a `Kick`, if one is waiting.
     pub fn answer_kick(&self) {
-        let kicked = self.ring.word(KICKED);
-        if kicked.load(Relaxed) != 0 && kicked.swap(0, SeqCst) != 0 {
+        if self.is_kicked() && self.ring.word(KICKED).swap(0, SeqCst) != 0 {
             Message::new(Kind::Served, self.serial).send(&self.socket, &[]);
         }
     }

@@ -32,6 +32,8 @@ struct State {
     channels: VecDeque<Inbound>,
     /// Whether a message is waiting for a receive.
     starved: bool,
+    /// Whether the sender of such a message has asked to be told, and will not ask again.
+    awaited: bool,
     stopped: bool,
 }
 
@@ -85,7 +87,7 @@ impl ReceiveQueue {
             }
         }
         // A caller with completions to poll will be back, and then delivers a batch at once.
-        if state.starved && state.done.is_empty() {
+        if state.awaited || state.starved && state.done.is_empty() {
             self.deliver(&mut state, true);
         }
         status
@@ -107,9 +109,9 @@ impl ReceiveQueue {
     }
 
     fn deliver(&self, state: &mut State, wake: bool) {
-        let State { posted, done, channels, starved, .. } = state;
+        let State { posted, done, channels, starved, awaited, .. } = state;
         let (armed, before) = (self.notifier.is_armed(), done.len());
-        *starved = false;
+        (*starved, *awaited) = (false, false);
         channels.retain_mut(|channel| {
             if armed {
                 channel.arm();
@@ -149,6 +151,8 @@ impl ReceiveQueue {
             }
             if !blocked || done.len() > first {
                 channel.answer_kick();
+            } else {
+                *awaited |= channel.is_kicked();
             }
             *starved |= blocked;
             !was_closed
