@@ -1,0 +1,92 @@
+//! Two jetties that can reach each other, and the devices to try them on.
+
+use wharfage::urma::*;
+
+use super::{Awkward, Ledger, PATIENCE, pattern};
+
+/// Runs `test` on the default device, and on awkward ones of one and two pieces under a ledger.
+pub fn on_each_device(test: impl Fn(&Device)) {
+    test(&Device::preferred().unwrap());
+    for seed in 0..2 {
+        let ledger = Ledger::over(&Awkward::new(seed).device);
+        test(&ledger.device);
+        ledger.assert_clean();
+    }
+}
+
+/// A jetty in a context of its own, with buffers and a segment that peers may use.
+pub struct End {
+    pub context: Context,
+    pub jetty: Jetty,
+    pub pool: BufferPool,
+    pub segment: Segment,
+}
+
+impl End {
+    pub const BUFFERS: usize = 64;
+    /// Within every awkward device's limits.
+    pub const CAPACITY: usize = 1000;
+    pub const SEGMENT: usize = 16 << 10;
+
+    pub fn new(device: &Device) -> Self {
+        let context = device.open().unwrap();
+        Self {
+            jetty: Jetty::new(&context).unwrap(),
+            pool: BufferPool::new(&context, Self::BUFFERS, Self::CAPACITY).unwrap(),
+            segment: Segment::new(&context, Self::SEGMENT, Access::ReadWrite).unwrap(),
+            context,
+        }
+    }
+
+    /// A buffer that holds `pattern(seed, len)`.
+    pub fn buffer(&self, seed: u64, len: usize) -> Buffer {
+        let mut buffer = self.pool.take().unwrap();
+        buffer.assign(&pattern(seed, len)).unwrap();
+        buffer
+    }
+
+    pub fn post_receive(&mut self, tag: u64) {
+        self.jetty.post_receive(tag, self.pool.take().unwrap()).unwrap();
+    }
+
+    /// Posts a request and waits for its completion.
+    #[track_caller]
+    pub fn complete(&mut self, request: Request<'_>) -> Completion {
+        self.jetty.post(request).unwrap();
+        self.sent()
+    }
+
+    #[track_caller]
+    pub fn sent(&mut self) -> Completion {
+        self.jetty.wait_send(PATIENCE).unwrap()
+    }
+
+    #[track_caller]
+    pub fn received(&mut self) -> Completion {
+        self.jetty.wait_receive(PATIENCE).unwrap()
+    }
+
+    /// A copy of part of its segment.
+    pub fn bytes(&self, offset: usize, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.segment.read(offset, &mut bytes).unwrap();
+        bytes
+    }
+}
+
+/// `near` has imported the jetty and the segment of `far`.
+pub struct Pair {
+    pub near: End,
+    pub far: End,
+    pub target: RemoteJetty,
+    pub remote: RemoteSegment,
+}
+
+impl Pair {
+    pub fn new(device: &Device) -> Self {
+        let (near, far) = (End::new(device), End::new(device));
+        let target = near.context.import_jetty(&far.jetty.descriptor()).unwrap();
+        let remote = near.context.import_segment(&far.segment.descriptor()).unwrap();
+        Self { near, far, target, remote }
+    }
+}

@@ -1,0 +1,53 @@
+//! What the URMA and queue tests share.
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+
+mod awkward;
+mod ends;
+mod ledger;
+mod process;
+mod raw;
+mod resources;
+mod shelf;
+mod sweep;
+
+use std::time::{Duration, Instant};
+
+pub use awkward::Awkward;
+pub use ends::{End, Pair, on_each_device};
+pub use ledger::Ledger;
+pub use process::{Line, Peer, alone};
+pub use resources::Resources;
+pub use sweep::fail_each_call;
+
+/// How long to wait for something that must happen, on however busy a machine.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+/// Long enough for a waiting thread to have gone to sleep, as a rule.
+pub const MOMENT: Duration = Duration::from_millis(30);
+
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+/// Bytes that differ by seed and by position.
+pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// Like `assert!(matches!(..))`, but shows the value.
+#[macro_export]
+macro_rules! assert_is {
+    ($value:expr, $($pattern:tt)+) => {
+        match $value {
+            $($pattern)+ => {}
+            other => panic!("expected {}, got {other:?}", stringify!($($pattern)+)),
+        }
+    };
+}
