@@ -1,0 +1,182 @@
+//! Requests that complete with an error.
+
+use wharfage::urma::*;
+
+use crate::assert_is;
+use crate::support::*;
+
+/// A failure hands the buffer back, and leaves the queue usable.
+#[track_caller]
+fn assert_fails(pair: &mut Pair, request: Request<'_>, status: Status) {
+    let failed = pair.near.complete(request.tag(3));
+    assert_eq!((failed.tag, failed.status, failed.len), (3, status, 0));
+    assert_is!(failed.ok(), Err(Refused { error: Error::Failed(_), buffers: Buffers::One(_) }));
+    let next = Request::write(&pair.target, b"", &pair.remote, 0);
+    assert_eq!(pair.near.complete(next).status, Status::SUCCESS);
+}
+
+#[track_caller]
+fn assert_write_is_denied(pair: &mut Pair, remote: &RemoteSegment, offset: usize) {
+    let (target, buffer) = (pair.target.clone(), pair.near.buffer(1, 64));
+    assert_fails(pair, Request::write(&target, buffer, remote, offset), Status::REMOTE_ACCESS);
+}
+
+#[test]
+fn a_wrong_token_reaches_no_segment() {
+    on_each_device(|device| {
+        let mut pair = Pair::new(device);
+        let descriptor = pair.far.segment.descriptor();
+        let wrong = descriptor.with_token(Token(!descriptor.token().0));
+        let remote = pair.near.context.import_segment(&wrong).unwrap();
+        assert_write_is_denied(&mut pair, &remote, 0);
+        assert_eq!(pair.far.bytes(0, 64), [0; 64]);
+
+        pair.far.segment.write(0, &[9; 64]).unwrap();
+        let read = Request::read(&pair.target, pair.near.buffer(1, 64), &remote, 0);
+        let read = pair.near.complete(read);
+        assert_eq!((read.status, &read.buffers[0][..]), (Status::REMOTE_ACCESS, &*pattern(1, 64)));
+    });
+}
+
+#[test]
+fn a_wrong_token_reaches_no_receive() {
+    on_each_device(|device| {
+        let mut pair = Pair::new(device);
+        pair.far.post_receive(0);
+        let descriptor = pair.far.jetty.descriptor();
+        let wrong = descriptor.with_token(Token(!descriptor.token().0));
+        let target = pair.near.context.import_jetty(&wrong).unwrap();
+        for _ in 0..2 {
+            let send = Request::send(&target, pair.near.buffer(1, 8));
+            assert_fails(&mut pair, send, Status::REMOTE_ACCESS);
+        }
+        assert_is!(pair.far.jetty.poll(), Ok(None));
+    });
+}
+
+#[test]
+fn a_segment_gives_only_the_rights_that_it_was_made_with() {
+    on_each_device(|device| {
+        let mut pair = Pair::new(device);
+        for (access, readable) in [(Access::Local, false), (Access::Read, true)] {
+            let segment = Segment::new(&pair.far.context, 64, access).unwrap();
+            segment.write(0, &[9; 64]).unwrap();
+            let remote = pair.near.context.import_segment(&segment.descriptor()).unwrap();
+            assert_write_is_denied(&mut pair, &remote, 0);
+            let read = Request::read(&pair.target, pair.near.buffer(1, 64), &remote, 0);
+            let read = pair.near.complete(read);
+            assert_eq!(read.status == Status::SUCCESS, readable);
+            assert_eq!(read.buffers[0][..] == [9; 64], readable);
+        }
+    });
+}
+
+#[test]
+fn the_target_checks_the_range_whatever_the_descriptor_says() {
+    on_each_device(|device| {
+        let mut pair = Pair::new(device);
+        let mut bytes = pair.far.segment.descriptor().to_bytes();
+        bytes[40..48].copy_from_slice(&(1u64 << 30).to_le_bytes());
+        let longer = SegmentDescriptor::from_bytes(&bytes).unwrap();
+        let remote = pair.near.context.import_segment(&longer).unwrap();
+        for offset in [End::SEGMENT - 63, End::SEGMENT, 1 << 29] {
+            assert_write_is_denied(&mut pair, &remote, offset);
+        }
+    });
+}
+
+#[test]
+fn an_unregistered_segment_is_out_of_reach_even_once_another_has_its_place() {
+    on_each_device(|device| {
+        let mut pair = Pair::new(device);
+        let segment = Segment::new(&pair.far.context, 64, Access::ReadWrite).unwrap();
+        let descriptor = segment.descriptor();
+        let early = pair.near.context.import_segment(&descriptor).unwrap();
+        let write = Request::write(&pair.target, b"x", &early, 0);
+        assert_eq!(pair.near.complete(write).status, Status::SUCCESS);
+        segment.close().unwrap();
+
+        let token = descriptor.token();
+        let successor =
+            Segment::with_token(&pair.far.context, 64, Access::ReadWrite, token).unwrap();
+        let late = pair.near.context.import_segment(&descriptor).unwrap();
+        for remote in [early, late] {
+            assert_write_is_denied(&mut pair, &remote, 0);
+        }
+        pair.far.segment = successor;
+        assert_eq!(pair.far.bytes(0, 64), [0; 64]);
+    });
+}
+
+#[test]
+fn a_receive_that_is_too_short_fails_at_both_ends() {
+    on_each_device(|device| {
+        let mut pair = Pair::new(device);
+        let short = BufferPool::new(&pair.far.context, 2, 64).unwrap();
+        let (first, neighbour) = (short.take().unwrap(), short.take().unwrap());
+        pair.far.jetty.post_receive(1, first).unwrap();
+        let (target, buffer) = (pair.target.clone(), pair.near.buffer(1, 65));
+        assert_fails(&mut pair, Request::send(&target, buffer), Status::REMOTE_OPERATION);
+        let got = pair.far.received();
+        assert_eq!((got.tag, got.status, got.len), (1, Status::LOCAL_LENGTH, 0));
+        assert_eq!((got.buffers[0].len(), &neighbour[..]), (0, &[0; 64][..]));
+    });
+}
+
+#[test]
+fn an_unsignalled_request_reports_its_failure_in_turn() {
+    on_each_device(|device| {
+        let Pair { mut near, far, target, remote } = Pair::new(device);
+        let closed = Segment::new(&far.context, 64, Access::Local).unwrap();
+        let closed = near.context.import_segment(&closed.descriptor()).unwrap();
+        for (tag, to) in [&remote, &closed, &remote].into_iter().enumerate() {
+            let write = Request::write(&target, near.buffer(1, 8), to, 0).tag(tag as u64);
+            near.jetty.post(write.unsignalled()).unwrap();
+        }
+        near.jetty.post(Request::write(&target, b"", &remote, 0).tag(3)).unwrap();
+        let reports = [near.sent(), near.sent()].map(|it| (it.tag, it.status, it.buffers.len()));
+        assert_eq!(reports, [(1, Status::REMOTE_ACCESS, 1), (3, Status::SUCCESS, 0)]);
+        assert_eq!(near.pool.available(), End::BUFFERS);
+    });
+}
+
+#[test]
+fn sends_to_a_deleted_jetty_fail_whether_posted_before_or_after() {
+    on_each_device(|device| {
+        let Pair { mut near, far, target, .. } = Pair::new(device);
+        near.jetty.post(Request::send(&target, b"before")).unwrap();
+        assert_is!(near.jetty.wait(MOMENT), Err(Error::TimedOut));
+        far.jetty.close().unwrap();
+        assert_eq!(near.sent().status, Status::NO_ANSWER);
+        assert_eq!(near.complete(Request::send(&target, b"after")).status, Status::NO_ANSWER);
+    });
+}
+
+#[test]
+fn every_request_is_reported_once_and_in_order_among_random_errors() {
+    for seed in 0..4 {
+        let awkward = Awkward::new(seed);
+        let ledger = Ledger::over(&awkward.device);
+        let Pair { mut near, far, target, remote } = Pair::new(&ledger.device);
+        awkward.fail_one_in(4);
+        let mut failures = 0;
+        for tags in (0..30).map(|round| round * 8..round * 8 + 8) {
+            for tag in tags.clone() {
+                let write =
+                    Request::write(&target, near.buffer(tag, 64), &remote, tag as usize * 64);
+                near.jetty.post(write.tag(tag)).unwrap();
+            }
+            for tag in tags {
+                let done = near.sent();
+                assert_eq!((done.tag, &done.buffers[0][..]), (tag, &*pattern(tag, 64)));
+                match done.ok() {
+                    Ok(_) => assert_eq!(far.bytes(tag as usize * 64, 64), pattern(tag, 64)),
+                    Err(_) => failures += 1,
+                }
+            }
+        }
+        assert!(failures > 0 && failures == awkward.failures());
+        drop((near, far, target, remote));
+        ledger.assert_clean();
+    }
+}

@@ -1,0 +1,154 @@
+//! Polling, sleeping, and being woken.
+
+use std::os::fd::AsFd;
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use wharfage::Wait;
+use wharfage::urma::*;
+
+use crate::assert_is;
+use crate::support::*;
+
+/// Far less than `PATIENCE`: a wait polls once more when it runs out, which would hide a lost
+/// wake-up.
+#[track_caller]
+fn woken<T>(wait: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = wait();
+    assert!(start.elapsed() < PATIENCE / 2, "it slept until its deadline");
+    result
+}
+
+#[test]
+fn an_idle_wait_runs_out_at_its_deadline() {
+    on_each_device(|device| {
+        let mut end = End::new(device);
+        assert_is!(end.jetty.poll(), Ok(None));
+        assert_is!(end.jetty.wait(Wait::No), Err(Error::TimedOut));
+        let start = Instant::now();
+        assert_is!(end.jetty.wait(MOMENT), Err(Error::TimedOut));
+        assert_is!(end.jetty.wait_send(start + MOMENT * 2), Err(Error::TimedOut));
+        assert!((MOMENT * 2..PATIENCE).contains(&start.elapsed()));
+    });
+}
+
+#[test]
+fn polling_alone_completes_a_send_whose_receiver_is_busy_elsewhere() {
+    on_each_device(|device| {
+        let Pair { mut near, mut far, target, .. } = Pair::new(device);
+        for _ in 0..3 {
+            far.post_receive(0);
+            near.jetty.post(Request::send(&target, b"ping")).unwrap();
+            eventually("it completes", || {
+                near.jetty.poll().unwrap().is_some_and(|sent| sent.status == Status::SUCCESS)
+            });
+            assert_eq!(&far.jetty.poll().unwrap().unwrap().buffers[0][..], b"ping");
+        }
+    });
+}
+
+#[test]
+fn a_send_waits_for_its_receive_and_then_wakes_the_sleeping_sender() {
+    on_each_device(|device| {
+        let Pair { mut near, mut far, target, .. } = Pair::new(device);
+        for _ in 0..2 {
+            near.jetty.post(Request::send(&target, b"early")).unwrap();
+            assert_is!(near.jetty.wait_send(MOMENT), Err(Error::TimedOut));
+            scope(|scope| {
+                scope.spawn(|| {
+                    sleep(MOMENT);
+                    far.post_receive(0);
+                });
+                assert_eq!(woken(|| near.sent()).status, Status::SUCCESS);
+            });
+        }
+        for _ in 0..2 {
+            assert_eq!(&far.received().buffers[0][..], b"early");
+        }
+    });
+}
+
+#[test]
+fn a_sleeping_receiver_is_woken_by_a_sender_that_makes_no_further_call() {
+    on_each_device(|device| {
+        let Pair { mut near, mut far, target, remote } = Pair::new(device);
+        for request in [Request::write(&target, b"a", &remote, 0), Request::send(&target, b"b")] {
+            far.post_receive(0);
+            scope(|scope| {
+                scope.spawn(|| {
+                    sleep(MOMENT);
+                    near.jetty.post(request.immediate(5)).unwrap();
+                });
+                assert_eq!(woken(|| far.received()).immediate, Some(5));
+            });
+        }
+    });
+}
+
+#[test]
+fn threads_that_share_a_jfce_each_get_their_own_wake_ups() {
+    on_each_device(|device| {
+        let context = device.open().unwrap();
+        let (jfce, config) = (Jfce::new(&context).unwrap(), QueueConfig::new(&context));
+        let new = || Jetty::with_config(&jfce, &config).unwrap();
+        let play = |mut jetty: Jetty, other: JettyDescriptor, serves: bool| {
+            let target = context.import_jetty(&other).unwrap();
+            let mut dice = fastrand::Rng::with_seed(other.id().id.into());
+            for turn in 0..400 {
+                if (turn % 2 == 0) == serves {
+                    // Around the time at which the other side goes from polling to sleep.
+                    sleep(Duration::from_micros(dice.u64(0..150)));
+                    jetty.post(Request::send(&target, b"").immediate(turn)).unwrap();
+                    assert_eq!(woken(|| jetty.wait(PATIENCE)).unwrap().status, Status::SUCCESS);
+                } else {
+                    jetty.post_receive(0, Buffers::None).unwrap();
+                    assert_eq!(woken(|| jetty.wait(PATIENCE)).unwrap().immediate, Some(turn));
+                }
+            }
+        };
+        scope(|scope| {
+            for (one, other) in (0..3).map(|_| (new(), new())) {
+                let (to_one, to_other) = (one.descriptor(), other.descriptor());
+                scope.spawn(move || play(one, to_other, true));
+                scope.spawn(move || play(other, to_one, false));
+            }
+        });
+    });
+}
+
+#[test]
+fn a_jfce_names_each_of_many_jfcs_once_and_its_descriptor_can_be_polled() {
+    on_each_device(|device| {
+        let (mut near, context) = (End::new(device), device.open().unwrap());
+        let (jfce, config) = (Jfce::new(&context).unwrap(), QueueConfig::new(&context));
+        let is_readable = |time: Duration| {
+            let fds = &mut [PollFd::from_borrowed_fd(jfce.as_fd(), PollFlags::IN)];
+            poll(fds, Some(&Timespec::try_from(time).unwrap())).unwrap() == 1
+        };
+        let new = |_| Jfr::new(Jfc::new(&jfce, config.receive_depth).unwrap(), &config).unwrap();
+        // More than one call of the device reports.
+        let mut jfrs: Vec<_> = (0..40).map(new).collect();
+        for jfr in &mut jfrs {
+            jfr.post(0, Buffers::None).unwrap();
+            jfr.arm().unwrap();
+        }
+        assert!(!is_readable(Duration::ZERO));
+
+        let mut expected = Vec::new();
+        for jfr in &jfrs[3..] {
+            let target = near.context.import_jetty(&jfr.descriptor()).unwrap();
+            assert_eq!(near.complete(Request::send(&target, b"")).status, Status::SUCCESS);
+            expected.push(jfr.jfc().id());
+        }
+        while !expected.is_empty() {
+            assert!(is_readable(PATIENCE), "{} events are missing", expected.len());
+            while let Some(id) = jfce.wait(Wait::No).unwrap() {
+                expected.remove(expected.iter().position(|other| *other == id).unwrap());
+            }
+        }
+        assert_eq!(jfce.wait(MOMENT).unwrap(), None);
+        assert!(!is_readable(Duration::ZERO));
+    });
+}
