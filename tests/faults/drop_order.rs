@@ -1,0 +1,105 @@
+//! Handles go in any order, with work in flight.
+
+use std::any::Any;
+
+use wharfage::urma::*;
+
+use crate::support::*;
+
+/// Every handle of two ends that are in the middle of sending, writing and reading.
+fn busy_handles(device: &Device, seed: u64) -> Vec<Box<dyn Any + Send>> {
+    let Pair { mut near, mut far, target, remote } = Pair::new(device);
+    let (local, lone) = (near.segment.clone(), BufferPool::new(&near.context, 1, 64).unwrap());
+    far.post_receive(0);
+    far.jetty.arm().unwrap();
+    near.jetty.arm().unwrap();
+    if seed % 2 == 0 {
+        // From here on the software device has its mappings, and transfers at once.
+        let first = near.complete(Request::write(&target, b"", &remote, 0).immediate(0));
+        assert_eq!(first.status, Status::SUCCESS);
+    }
+    near.post_receive(0);
+    far.post_receive(0);
+    let mut chain = vec![
+        Request::write(&target, near.buffer(0, 900), &remote, 0).unsignalled(),
+        Request::read(&target, lone.take().unwrap(), &remote, 0),
+        Request::read(&target, local.range(0..900), &remote, 0).order(Order::Any),
+        Request::send(&target, near.buffer(0, 900)),
+        Request::write(&target, local.range(0..900), &remote, 0).immediate(0),
+        // No receive is left for this one.
+        Request::send(&target, local.range(0..900)),
+        Request::write(&target, near.buffer(0, 900), &remote, 0).order(Order::Strong),
+    ];
+    near.jetty.post_all(&mut chain).unwrap();
+    drop(chain);
+    let mut handles: Vec<Box<dyn Any + Send>> = vec![Box::new(target), Box::new(remote)];
+    for End { context, jetty, pool, segment } in [near, far] {
+        handles.push(Box::new(jetty.send_jfc().jfce().clone()));
+        handles.push(Box::new(pool.take()));
+        handles.extend([Box::new(context) as _, Box::new(jetty) as _]);
+        handles.extend([Box::new(pool) as _, Box::new(segment) as _]);
+    }
+    fastrand::Rng::with_seed(seed).shuffle(&mut handles);
+    handles
+}
+
+#[test]
+fn on_the_software_device() {
+    let ledger = Ledger::over(&Device::software());
+    for seed in 0..100 {
+        drop(busy_handles(&ledger.device, seed));
+        ledger.assert_clean();
+    }
+}
+
+#[test]
+fn on_an_awkward_device_that_lands_requests_during_the_teardown() {
+    for seed in 0..100 {
+        let awkward = Awkward::new(seed);
+        let ledger = Ledger::over(&awkward.device);
+        awkward.pause(seed % 4 == 1);
+        let handles = busy_handles(&ledger.device, seed);
+        awkward.fail_one_in(seed as u32 % 3 * 2);
+        drop(handles);
+        ledger.assert_clean();
+    }
+}
+
+#[test]
+fn from_several_threads_at_once() {
+    on_each_device(|device| {
+        for seed in 0..30 {
+            let mut handles = busy_handles(device, seed);
+            std::thread::scope(|scope| {
+                for _ in 0..3 {
+                    let share = handles.split_off(handles.len() / 2);
+                    scope.spawn(move || drop(share));
+                }
+                drop(handles);
+            });
+        }
+    });
+}
+
+#[test]
+fn nothing_of_the_kernel_is_left() {
+    alone(|| {
+        let before = Resources::now();
+        on_each_device(|device| (0..20).for_each(|seed| drop(busy_handles(device, seed))));
+        before.assert_restored();
+    });
+}
+
+#[test]
+fn a_forgotten_queue_keeps_all_that_its_requests_name() {
+    alone(|| {
+        let awkward = Awkward::new(0);
+        let Pair { mut near, far, target, remote } = Pair::new(&awkward.device);
+        awkward.pause(true);
+        near.jetty.post(Request::write(&target, near.buffer(1, 64), &remote, 0)).unwrap();
+        std::mem::forget(near.jetty);
+        drop((near.context, near.pool, near.segment, target, remote));
+        awkward.pause(false);
+        eventually("the write lands", || far.bytes(0, 64) == pattern(1, 64));
+    });
+}
