@@ -1,37 +1,15 @@
 //! Once running, a port allocates nothing and holds no more memory, however long its source.
 
+#[path = "support/counting.rs"]
+mod counting;
 mod packet_support;
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{self, Cursor, Read};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
+use counting::{ALLOCATIONS, LIVE_BYTES};
 use packet_support::*;
 use wharfage::packet::{Action, FlowPipe, MAX_FRAME_LEN, Match, PcapngWriter, Port, RxQueue};
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: every call goes on to the system allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Relaxed);
-        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 /// Reads as a capture whose bytes from `repeat_from` on go round for ever.
 struct Endless {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 pub use awkward::Awkward;
 pub use ends::{End, Pair, on_each_device};
 pub use ledger::Ledger;
-pub use process::{Line, Peer, alone};
+pub use process::{Line, Peer, alone, drop_in_a_fork};
 pub use resources::Resources;
 pub use sweep::fail_each_call;
 
@@ -32,6 +32,28 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_micros(200));
     }
+}
+
+/// Runs a call that may wait for `PATIENCE`, and must not. A wait looks once more when it runs
+/// out, which would hide a lost wake-up.
+#[track_caller]
+pub fn promptly<T>(call: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = call();
+    assert!(start.elapsed() < PATIENCE / 2, "it took {:?}", start.elapsed());
+    result
+}
+
+/// Runs `wait` here and, once that has had time to fall asleep, `wake` on another thread.
+#[track_caller]
+pub fn woken_by<T>(wake: impl FnOnce() + Send, wait: impl FnOnce() -> T) -> T {
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(MOMENT);
+            wake();
+        });
+        promptly(wait)
+    })
 }
 
 /// Bytes that differ by seed and by position.

@@ -131,3 +131,17 @@ pub fn alone(body: impl FnOnce()) {
     }
     Peer::with_patience(PATIENCE * 6, |_| body()).finish();
 }
+
+/// Forks a child that drops `value` and must then find that `holds`. The caller must be [`alone`].
+#[track_caller]
+pub fn drop_in_a_fork<T>(value: T, holds: impl FnOnce() -> bool) -> T {
+    // SAFETY: the child only drops handles, which the library allows, and exits.
+    let Some(child) = Pid::from_raw(unsafe { libc::fork() }) else {
+        drop(value);
+        // SAFETY: the child has nothing to clean up.
+        unsafe { libc::_exit((!holds()).into()) };
+    };
+    let (_, status) = process::waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0), "the forked child failed");
+    value
+}

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use rustix::process::{Pid, WaitOptions, waitpid};
 use wharfage::urma::*;
 
 use crate::assert_is;
@@ -62,15 +61,7 @@ fn a_killed_peer_fails_what_waits_for_it_and_all_that_follows() {
     peer.line.receive();
     assert_eq!(end.complete(Request::send(&target, b"taken")).status, Status::SUCCESS);
     end.jetty.post(Request::send(&target, end.buffer(0, 8))).unwrap();
-    let start = Instant::now();
-    let failed = std::thread::scope(|scope| {
-        scope.spawn(|| {
-            std::thread::sleep(MOMENT);
-            peer.kill();
-        });
-        end.sent()
-    });
-    assert!(start.elapsed() < PATIENCE / 2, "the death woke nobody");
+    let failed = woken_by(|| peer.kill(), || end.sent());
     assert_eq!((failed.status, failed.buffers.len()), (Status::NO_ANSWER, 1));
     let read = Request::read(&target, end.buffer(0, 8), &remote, 0);
     for request in [Request::send(&target, b""), Request::write(&target, b"", &remote, 0), read] {
@@ -108,15 +99,7 @@ fn dropping_everything_in_a_forked_child_does_nothing() {
         pair.near.post_receive(0);
         pair.near.jetty.post(Request::send(&pair.target, pair.near.buffer(1, 8))).unwrap();
         let calls = ledger.calls();
-        // SAFETY: the child only drops handles, which the library allows, and exits.
-        let child = unsafe { libc::fork() };
-        if child == 0 {
-            drop(pair);
-            // SAFETY: the child has nothing to clean up.
-            unsafe { libc::_exit((ledger.calls() != calls).into()) };
-        }
-        let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
-        assert_eq!(status.exit_status(), Some(0), "the child called the device");
+        let mut pair = drop_in_a_fork(pair, || ledger.calls() == calls);
 
         pair.far.post_receive(0);
         assert_eq!(pair.near.sent().status, Status::SUCCESS);

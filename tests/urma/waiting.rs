@@ -11,16 +11,6 @@ use wharfage::urma::*;
 use crate::assert_is;
 use crate::support::*;
 
-/// Far less than `PATIENCE`: a wait polls once more when it runs out, which would hide a lost
-/// wake-up.
-#[track_caller]
-fn woken<T>(wait: impl FnOnce() -> T) -> T {
-    let start = Instant::now();
-    let result = wait();
-    assert!(start.elapsed() < PATIENCE / 2, "it slept until its deadline");
-    result
-}
-
 #[test]
 fn an_idle_wait_runs_out_at_its_deadline() {
     on_each_device(|device| {
@@ -56,13 +46,7 @@ fn a_send_waits_for_its_receive_and_then_wakes_the_sleeping_sender() {
         for _ in 0..2 {
             near.jetty.post(Request::send(&target, b"early")).unwrap();
             assert_is!(near.jetty.wait_send(MOMENT), Err(Error::TimedOut));
-            scope(|scope| {
-                scope.spawn(|| {
-                    sleep(MOMENT);
-                    far.post_receive(0);
-                });
-                assert_eq!(woken(|| near.sent()).status, Status::SUCCESS);
-            });
+            assert_eq!(woken_by(|| far.post_receive(0), || near.sent()).status, Status::SUCCESS);
         }
         for _ in 0..2 {
             assert_eq!(&far.received().buffers[0][..], b"early");
@@ -76,13 +60,8 @@ fn a_sleeping_receiver_is_woken_by_a_sender_that_makes_no_further_call() {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
         for request in [Request::write(&target, b"a", &remote, 0), Request::send(&target, b"b")] {
             far.post_receive(0);
-            scope(|scope| {
-                scope.spawn(|| {
-                    sleep(MOMENT);
-                    near.jetty.post(request.immediate(5)).unwrap();
-                });
-                assert_eq!(woken(|| far.received()).immediate, Some(5));
-            });
+            let post = || near.jetty.post(request.immediate(5)).unwrap();
+            assert_eq!(woken_by(post, || far.received()).immediate, Some(5));
         }
     });
 }
@@ -101,10 +80,10 @@ fn threads_that_share_a_jfce_each_get_their_own_wake_ups() {
                     // Around the time at which the other side goes from polling to sleep.
                     sleep(Duration::from_micros(dice.u64(0..150)));
                     jetty.post(Request::send(&target, b"").immediate(turn)).unwrap();
-                    assert_eq!(woken(|| jetty.wait(PATIENCE)).unwrap().status, Status::SUCCESS);
+                    assert_eq!(promptly(|| jetty.wait(PATIENCE)).unwrap().status, Status::SUCCESS);
                 } else {
                     jetty.post_receive(0, Buffers::None).unwrap();
-                    assert_eq!(woken(|| jetty.wait(PATIENCE)).unwrap().immediate, Some(turn));
+                    assert_eq!(promptly(|| jetty.wait(PATIENCE)).unwrap().immediate, Some(turn));
                 }
             }
         };

@@ -1,0 +1,81 @@
+//! Listening and attaching.
+
+use std::time::Instant;
+
+use wharfage::queue::{Error, QueueOptions};
+use wharfage::urma::Context;
+use wharfage::{QueChan, Wait};
+
+use crate::assert_is;
+use crate::support::*;
+use crate::traffic::*;
+
+#[test]
+fn a_name_is_taken_for_as_long_as_its_owner_lives() {
+    // A process that another test is starting holds every socket for a moment.
+    alone(|| {
+        let (context, name) = (Context::open().unwrap(), unique_name());
+        let owner = QueChan::listen(&context, &name).unwrap();
+        assert_is!(QueChan::listen(&context, &name), Err(Error::NameTaken(it)) if it == name);
+        let _producer = attach(&device(), &name);
+        drop(owner);
+        assert_is!(QueChan::attach(&context, &name, Wait::No), Err(Error::NotFound(_)));
+        assert_eq!(QueChan::listen(&context, &name).unwrap().name(), name);
+    });
+}
+
+#[test]
+fn an_unknown_name_is_reported_once_the_wait_is_over() {
+    let (context, name, start) = (Context::open().unwrap(), unique_name(), Instant::now());
+    for wait in [Wait::No, Wait::For(MOMENT)] {
+        let result = promptly(|| QueChan::attach(&context, &name, wait));
+        assert_is!(result, Err(Error::NotFound(it)) if it == name);
+    }
+    assert!(start.elapsed() >= MOMENT);
+}
+
+#[test]
+fn a_producer_can_wait_for_its_owner_to_appear() {
+    let (context, name, mut owner) = (Context::open().unwrap(), unique_name(), None);
+    let listen = || owner = Some(QueChan::listen(&context, &name).unwrap());
+    let mut producer = woken_by(listen, || attach(&device(), &name));
+    put(&mut producer, &pattern(1, 9));
+    expect(owner.as_mut().unwrap(), 1, 9);
+}
+
+#[test]
+fn bad_names_and_capacities_are_refused_at_once() {
+    let context = Context::open().unwrap();
+    for name in ["", "a/b", &"x".repeat(65)] {
+        assert_is!(QueChan::listen(&context, name), Err(Error::BadName(_)));
+        assert_is!(promptly(|| QueChan::attach(&context, name, PATIENCE)), Err(Error::BadName(_)));
+    }
+    for capacity in [0, 4095, (1 << 30) + 1, usize::MAX] {
+        let options = QueueOptions::default().capacity(capacity);
+        assert_is!(
+            QueChan::listen_with(&context, &unique_name(), &options),
+            Err(Error::Invalid(_))
+        );
+    }
+}
+
+#[test]
+fn the_longest_names_and_odd_characters_are_told_apart() {
+    let (context, stem) = (Context::open().unwrap(), format!("{:-<59} \0é", unique_name()));
+    let mut owners =
+        ["1", "2"].map(|last| QueChan::listen(&context, &(stem.clone() + last)).unwrap());
+    assert_eq!(owners[0].name().len(), 64);
+    for (seed, owner) in (0..).zip(&mut owners) {
+        let mut producer = QueChan::attach(&context, owner.name(), PATIENCE).unwrap();
+        put(&mut producer, &pattern(seed, 9));
+        expect(owner, seed, 9);
+    }
+}
+
+#[test]
+fn each_end_refuses_the_calls_of_the_other() {
+    let (mut owner, mut producer) = queue(&device());
+    assert_is!(owner.enqueue(b""), Err(Error::Invalid(_)));
+    assert_is!(owner.finish(Wait::No), Err(Error::Invalid(_)));
+    assert_is!(producer.dequeue(), Err(Error::Invalid(_)));
+}
