@@ -13,7 +13,7 @@ fn busy_handles(device: &Device, seed: u64) -> Vec<Box<dyn Any + Send>> {
     far.post_receive(0);
     far.jetty.arm().unwrap();
     near.jetty.arm().unwrap();
-    if seed % 2 == 0 {
+    if seed.is_multiple_of(2) {
         // From here on the software device has its mappings, and transfers at once.
         let first = near.complete(Request::write(&target, b"", &remote, 0).immediate(0));
         assert_eq!(first.status, Status::SUCCESS);

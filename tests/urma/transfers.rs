@@ -37,7 +37,9 @@ fn the_longest_sends_keep_their_order_and_bytes_over_many_laps() {
         let (longest, count) = (near.context.limits().max_send, 8);
         near.pool = BufferPool::new(&near.context, count, longest).unwrap();
         far.pool = BufferPool::new(&far.context, count, longest).unwrap();
-        let len = |seed: u64| if seed % 3 == 0 { longest } else { longest * seed as usize % 997 };
+        let len = |seed: u64| {
+            if seed.is_multiple_of(3) { longest } else { longest * seed as usize % 997 }
+        };
         for seeds in (0..20).map(|round| round * count as u64..(round + 1) * count as u64) {
             for seed in seeds.clone() {
                 let request = Request::send(&target, near.buffer(seed, len(seed)));

@@ -43,8 +43,7 @@ macro_rules! creates {
         unsafe extern "C" fn call(context: *mut urma_context_t, $($argument: $type),*) -> *mut $made {
             // SAFETY: the arguments are valid, and the book checks the handles among them.
             unsafe {
-                let mut object: Object = $object;
-                object.made_by = stringify!($call);
+                let mut object = Object { made_by: stringify!($call), ..$object };
                 object.parents.push(context.addr());
                 Book::of(context).create(object, |api| (api.$call)(context, $($argument),*))
             }
