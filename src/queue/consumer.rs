@@ -151,6 +151,8 @@ impl Consumer {
                         _ if wait.expired() => {}
                         None => longest_sleep = Some(self.prepare_for_sleep()?),
                         Some(longest) => {
+                            // That look may have begun a fetch, whose end wakes nobody.
+                            self.hand_over();
                             self.listener.sleep(wait.at_most(longest).into())?;
                             continue;
                         }
@@ -159,10 +161,14 @@ impl Consumer {
             }
             wait = wait.start();
             if wait.expired() {
-                self.lanes.iter_mut().for_each(|lane| lane.receiver.hand_over());
+                self.hand_over();
                 return Err(if wait == Wait::No { Error::Empty } else { Error::TimedOut });
             }
         }
+    }
+
+    fn hand_over(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.receiver.hand_over());
     }
 
     /// Looks at each lane once, starting with the next one.
