@@ -9,6 +9,7 @@ mod killed;
 mod leaks;
 mod names;
 mod reliability;
+mod sleeping;
 mod stopped;
 #[path = "../support/mod.rs"]
 mod support;

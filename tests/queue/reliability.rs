@@ -1,31 +1,8 @@
-//! Nothing is lost or reordered, whoever sleeps and whatever the device does.
-
-use std::time::Duration;
-
-use wharfage::urma::Device;
+//! Nothing is lost or reordered, whoever is away and whatever the device does.
 
 use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
-
-/// Runs `test` under a ledger on awkward devices that fail one request in `odds`.
-fn with_errors(odds: u32, test: impl Fn(&Device, u64)) {
-    let mut failures = 0;
-    for seed in 0..4 {
-        let awkward = Awkward::new(seed);
-        let ledger = Ledger::over(&awkward.device);
-        awkward.fail_one_in(odds);
-        test(&ledger.device, seed);
-        ledger.assert_clean();
-        failures += awkward.failures();
-    }
-    assert!(failures > 0);
-}
-
-fn on_every_device(test: impl Fn(&Device)) {
-    on_each_device(&test);
-    with_errors(5, |device, _| test(device));
-}
 
 #[test]
 fn mixed_streams_from_one_producer_and_from_two() {
@@ -77,44 +54,6 @@ fn an_item_needs_no_further_call_from_its_producer() {
             eventually("the item arrives", || {
                 owner.try_dequeue().is_ok_and(|item| *item.unwrap() == pattern(seed, len))
             });
-        }
-    });
-}
-
-#[test]
-fn an_owner_that_keeps_falling_asleep_misses_no_item() {
-    on_every_device(|device| {
-        let (mut owner, mut producer) = queue(device);
-        let (taken, on_taken) = std::sync::mpsc::channel();
-        let len = |seed| if seed % 8 == 0 { LARGE } else { 9 };
-        std::thread::scope(|scope| {
-            scope.spawn(move || {
-                let mut dice = fastrand::Rng::with_seed(0);
-                for seed in 0..100 {
-                    // Around the time at which the owner goes from polling to sleep.
-                    std::thread::sleep(Duration::from_micros(dice.u64(0..300)));
-                    put(&mut producer, &pattern(seed, len(seed)));
-                    // A later item must not make up for a lost wake-up.
-                    on_taken.recv().unwrap();
-                }
-            });
-            let taken = taken;
-            for seed in 0..100 {
-                expect(&mut owner, seed, len(seed));
-                taken.send(()).unwrap();
-            }
-        });
-    });
-}
-
-#[test]
-fn a_sleeping_producer_is_woken_by_a_single_dequeue() {
-    on_every_device(|device| {
-        for len in [500, LARGE] {
-            let (mut owner, mut producer) = queue(device);
-            let count = fill(&mut producer, len);
-            woken_by(|| drop(take(&mut owner)), || put(&mut producer, &pattern(count, len)));
-            (1..=count).for_each(|seed| expect(&mut owner, seed, len));
         }
     });
 }

@@ -41,6 +41,26 @@ pub fn device() -> Device {
     Device::preferred().unwrap()
 }
 
+/// Runs `test` under a ledger on awkward devices that fail one request in `odds`.
+pub fn with_errors(odds: u32, test: impl Fn(&Device, u64)) {
+    let mut failures = 0;
+    for seed in 0..4 {
+        let awkward = Awkward::new(seed);
+        let ledger = Ledger::over(&awkward.device);
+        awkward.fail_one_in(odds);
+        test(&ledger.device, seed);
+        ledger.assert_clean();
+        failures += awkward.failures();
+    }
+    assert!(failures > 0);
+}
+
+/// [`on_each_device`], and then among errors.
+pub fn on_every_device(test: impl Fn(&Device)) {
+    on_each_device(&test);
+    with_errors(5, |device, _| test(device));
+}
+
 /// A process that attaches to the queue whose name it is sent, and runs `body`.
 #[track_caller]
 pub fn producer_process(body: impl FnOnce(QueChan, &mut Line)) -> Peer {

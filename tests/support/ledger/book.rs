@@ -48,6 +48,7 @@ pub struct State {
     pub calls: BTreeMap<&'static str, usize>,
     pub fault: Option<(&'static str, usize)>,
     pub has_failed: bool,
+    pub interlude: Option<(&'static str, Box<dyn FnOnce() + Send>)>,
     pub unregistered: Vec<Mapping>,
     serial: u64,
 }
@@ -196,6 +197,10 @@ impl Book {
         failure: i32,
         action: impl FnOnce() -> i32,
     ) -> i32 {
+        let interlude = self.state().interlude.take_if(|interlude| interlude.0 == call);
+        if let Some((_, interlude)) = interlude {
+            interlude();
+        }
         let attempt = || if self.state().fails(call) { failure } else { action() };
         self.using(call, handle, attempt).unwrap_or(failure)
     }

@@ -34,6 +34,12 @@ impl Ledger {
         state.fault = Some((call, made + index));
     }
 
+    /// Runs `interlude` just before the next call of this name on a queue, Jfc or Jfce, to make a
+    /// race come out one way.
+    pub fn before(&self, call: &'static str, interlude: impl FnOnce() + Send + 'static) {
+        self.book.state().interlude = Some((call, Box::new(interlude)));
+    }
+
     /// Whether the call given to [`fail`](Self::fail) was reached.
     pub fn has_failed(&self) -> bool {
         self.book.state().has_failed

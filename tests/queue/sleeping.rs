@@ -1,0 +1,84 @@
+//! Waiting ends do sleep, and no wake-up is lost.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use wharfage::queue::Error;
+
+use crate::assert_is;
+use crate::support::*;
+use crate::traffic::*;
+
+#[test]
+fn an_owner_that_keeps_falling_asleep_misses_no_item() {
+    on_every_device(|device| {
+        let (mut owner, mut producer) = queue(device);
+        let (taken, on_taken) = std::sync::mpsc::channel();
+        let len = |seed| if seed % 8 == 0 { LARGE } else { 9 };
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                let mut dice = fastrand::Rng::with_seed(0);
+                for seed in 0..100 {
+                    // Around the time at which the owner goes from polling to sleep.
+                    std::thread::sleep(Duration::from_micros(dice.u64(0..300)));
+                    put(&mut producer, &pattern(seed, len(seed)));
+                    // A later item must not make up for a lost wake-up.
+                    on_taken.recv().unwrap();
+                }
+            });
+            let taken = taken;
+            for seed in 0..100 {
+                expect(&mut owner, seed, len(seed));
+                taken.send(()).unwrap();
+            }
+        });
+    });
+}
+
+#[test]
+fn a_sleeping_producer_is_woken_by_a_single_dequeue() {
+    on_every_device(|device| {
+        for len in [500, LARGE] {
+            let (mut owner, mut producer) = queue(device);
+            let count = fill(&mut producer, len);
+            woken_by(|| drop(take(&mut owner)), || put(&mut producer, &pattern(count, len)));
+            (1..=count).for_each(|seed| expect(&mut owner, seed, len));
+        }
+    });
+}
+
+#[test]
+fn an_item_that_arrives_at_any_step_of_falling_asleep_is_not_slept_through() {
+    for call in ["urma_wait_jfc", "urma_poll_jfc", "urma_rearm_jfc"] {
+        for (len, has_slept) in [(9, false), (9, true), (LARGE, false), (LARGE, true)] {
+            let awkward = Awkward::new(0);
+            let ledger = Ledger::over(&awkward.device);
+            let mut owner = listen(&ledger.open(), 1);
+            let mut producer = attach(&wharfage::urma::Device::software(), owner.name());
+            if has_slept {
+                assert_is!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
+            }
+            // Closing the producer would wake the owner, so it is handed back instead.
+            let (hand_back, _kept) = std::sync::mpsc::channel();
+            ledger.before(call, move || {
+                put(&mut producer, &pattern(0, len));
+                std::thread::sleep(MOMENT);
+                hand_back.send(producer).unwrap();
+            });
+            expect(&mut owner, 0, len);
+        }
+    }
+}
+
+#[test]
+fn an_empty_queue_and_a_full_one_keep_no_core_busy() {
+    alone(|| {
+        let ((mut empty, _idle), (_away, mut full)) = (queue(&device()), queue(&device()));
+        fill(&mut full, 56);
+        let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
+        let (before, wait) = (used(), MOMENT * 10);
+        assert_is!(empty.dequeue_timeout(wait), Err(Error::TimedOut));
+        assert_is!(full.enqueue_timeout(&[0; 56], wait), Err(Error::TimedOut));
+        assert!(used() - before < wait / 5, "{:?}", used() - before);
+    });
+}
