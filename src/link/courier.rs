@@ -16,7 +16,7 @@ use crate::urma::{
 /// About how much one step fetches, so that deadlines hold and other links get their turn.
 const STEP: usize = 1 << 20;
 const SEND_DEPTH: usize = 32;
-/// The sender has one wake-up in flight at most; the rest is to spare.
+/// The sender has two wake-ups in flight at most; the rest is to spare.
 const WAKE_UPS: usize = 4;
 
 /// A large message on its way here.

@@ -226,7 +226,13 @@ impl Outbox {
     pub fn receiver_sleeps(&mut self, position: u64) {
         self.plain_posts = 0;
         self.wake_armed = end_of_frames(self.log.iter()).unwrap_or(self.landed) <= position;
-        if !self.wake_armed {
+        // One that follows that frame will do. More could outnumber the receives, and block the
+        // send queue for as long as the receiver is away.
+        let latest = self.log.iter().rev().find(|post| match post {
+            Post::Frames { position: start, .. } => *start <= position,
+            other => matches!(other, Post::Wake),
+        });
+        if !self.wake_armed && !matches!(latest, Some(Post::Wake)) {
             self.add(Post::Wake);
         }
     }
