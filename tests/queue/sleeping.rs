@@ -71,6 +71,26 @@ fn an_item_that_arrives_at_any_step_of_falling_asleep_is_not_slept_through() {
 }
 
 #[test]
+fn wake_ups_that_a_slow_device_delays_do_not_hold_up_a_producer_once_the_owner_is_away() {
+    let is_deep = |it: &Awkward| it.device.limits().unwrap().max_send_depth == 16;
+    let awkward = (0..).map(Awkward::new).find(is_deep).unwrap();
+    let mut owner = listen(&wharfage::urma::Device::software().open().unwrap(), 1);
+    let mut producer = attach(&awkward.device, owner.name());
+    awkward.pause(true);
+    (0..7).for_each(|seed| put(&mut producer, &pattern(seed, 9)));
+    for _ in 0..7 {
+        // The owner falls asleep before each item, and so asks for a wake-up each time.
+        eventually("an item arrives", || {
+            owner.dequeue_timeout(MOMENT / 5).inspect_err(|_| awkward.step()).is_ok()
+        });
+    }
+    awkward.pause(false);
+    put(&mut producer, &pattern(7, 9));
+    promptly(|| producer.finish(PATIENCE)).unwrap();
+    expect(&mut owner, 7, 9);
+}
+
+#[test]
 fn an_empty_queue_and_a_full_one_keep_no_core_busy() {
     alone(|| {
         let ((mut empty, _idle), (_away, mut full)) = (queue(&device()), queue(&device()));

@@ -10,7 +10,7 @@ mod request;
 mod table;
 mod worker;
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use wharfage::urma::{Context, Device};
 
@@ -23,7 +23,8 @@ struct Settings {
     depth: u32,
     inline: u32,
     pieces: u32,
-    paused: AtomicBool,
+    /// How many more requests may start.
+    allowance: AtomicU64,
     fail_one_in: AtomicU32,
     failures: AtomicU32,
 }
@@ -44,7 +45,7 @@ impl Awkward {
             depth: dice.u32(8..=16),
             inline: dice.u32(8..=16),
             pieces: 2 - (seed % 2) as u32,
-            paused: false.into(),
+            allowance: u64::MAX.into(),
             fail_one_in: 0.into(),
             failures: 0.into(),
         });
@@ -57,7 +58,12 @@ impl Awkward {
 
     /// While paused, requests start only when their queue is being stopped.
     pub fn pause(&self, paused: bool) {
-        self.settings.paused.store(paused, SeqCst);
+        self.settings.allowance.store(if paused { 0 } else { u64::MAX }, SeqCst);
+    }
+
+    /// Pauses after one more request.
+    pub fn step(&self) {
+        self.settings.allowance.store(1, SeqCst);
     }
 
     /// Fails about one request in `count` from now on; none if that is 0.

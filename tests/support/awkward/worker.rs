@@ -60,8 +60,10 @@ impl Sender {
                 _ => {}
             }
             let queue = self.queue();
-            let paused = self.settings.paused.load(SeqCst) && !queue.is_stopping;
-            let next = queue.choose(&mut dice).filter(|_| !paused);
+            let mut next = queue.choose(&mut dice);
+            let spend =
+                || self.settings.allowance.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1));
+            let paused = next.take_if(|_| !queue.is_stopping && spend().is_err()).is_some();
             if queue.is_stopping {
                 if next.is_none() || stragglers == 0 {
                     break;
