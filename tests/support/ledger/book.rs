@@ -13,6 +13,8 @@ pub const FAIL: urma_status_t = URMA_FAIL as urma_status_t;
 /// The book of each handle, by address. Deleted ones stay, so that their use can be reported.
 static OWNERS: Mutex<BTreeMap<usize, &'static Book>> = Mutex::new(BTreeMap::new());
 
+type Interlude = Box<dyn FnOnce() + Send>;
+
 pub struct Posted {
     pub user_ctx: u64,
     /// The segments and imports that it names.
@@ -48,7 +50,7 @@ pub struct State {
     pub calls: BTreeMap<&'static str, usize>,
     pub fault: Option<(&'static str, usize)>,
     pub has_failed: bool,
-    pub interlude: Option<(&'static str, Box<dyn FnOnce() + Send>)>,
+    pub interlude: Option<(&'static str, Interlude)>,
     pub unregistered: Vec<Mapping>,
     serial: u64,
 }
