@@ -132,6 +132,8 @@ fn the_longest_frame_from_every_offset_near_the_end_of_the_ring() {
     let mut pass = |position: &mut usize, len: usize| {
         put(&mut producer, &pattern(*position as u64, len));
         expect(&mut owner, *position as u64, len);
+        // What an earlier lap left there is no frame.
+        assert_is!(owner.try_dequeue(), Err(Error::Empty));
         *position += 8 + len;
     };
     for start in (CAPACITY * 3 / 4 - 32..CAPACITY).step_by(8) {
