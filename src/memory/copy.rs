@@ -5,18 +5,8 @@ use std::ffi::c_void;
 
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
 
-/// Up to here, [`copy`] makes no call.
+/// Up to here, a copy makes no call.
 pub(crate) const SHORT_COPY: usize = 256;
-
-/// Moves a fixed number of bytes through a register, out of the compiler's sight.
-macro_rules! move_bytes {
-    ($from:expr, $to:expr, $x86:literal $x86_class:ident, $arm:literal $arm_class:ident) => {{
-        #[cfg(target_arch = "x86_64")]
-        asm!($x86, from = in(reg) $from, to = in(reg) $to, r = out($x86_class) _, options(nostack, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        asm!($arm, from = in(reg) $from, to = in(reg) $to, r = out($arm_class) _, options(nostack, preserves_flags));
-    }};
-}
 
 /// Copies as if byte by byte with relaxed atomics: a race or an overlap gives mixed bytes, not
 /// undefined behaviour. An aligned 8-byte copy lands whole.
@@ -25,27 +15,46 @@ macro_rules! move_bytes {
 /// Both ranges must be mapped with the rights needed.
 #[inline(always)]
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // The compiler assumes that a `memmove` it can see is free of races.
+    static MEMMOVE: Memmove = libc::memmove;
+    // SAFETY: the caller vouches for the ranges.
+    unsafe {
+        if len <= SHORT_COPY {
+            copy_short(from, to, len);
+        } else {
+            std::ptr::read_volatile(&MEMMOVE)(to.cast(), from.cast(), len);
+        }
+    }
+}
+
+/// [`copy`] through registers.
+///
+/// # Safety
+/// As for `copy`.
+#[inline(always)]
+pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    let mut done = 0;
+    // Moves a few bytes at `done`, out of the compiler's sight.
+    macro_rules! step {
+        ($bytes:literal, $x86:literal $x86_class:ident, $arm:literal $arm_class:ident) => {{
+            #[cfg(target_arch = "x86_64")]
+            asm!($x86, f = in(reg) from, t = in(reg) to, i = in(reg) done, r = out($x86_class) _, options(nostack, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            asm!($arm, f = in(reg) from, t = in(reg) to, i = in(reg) done, r = out($arm_class) _, options(nostack, preserves_flags));
+            done += $bytes;
+        }};
+    }
+    // No two moves overlap: a load that spans two recent stores stalls until both have landed.
     // SAFETY: every move lies within the ranges, for which the caller vouches.
     unsafe {
-        if len > SHORT_COPY {
-            // The compiler assumes that a `memmove` it can see is free of races.
-            static MEMMOVE: Memmove = libc::memmove;
-            std::ptr::read_volatile(&MEMMOVE)(to.cast(), from.cast(), len);
-            return;
+        while done < len & !15 {
+            step!(16, "movups {r}, [{f} + {i}]; movups [{t} + {i}], {r}" xmm_reg, "ldr {r:q}, [{f}, {i}]; str {r:q}, [{t}, {i}]" vreg);
         }
-        // No two moves overlap: a load that spans two recent stores stalls until both have landed.
-        let mut done = 0;
-        while done + 16 <= len {
-            move_bytes!(from.add(done), to.add(done), "movups {r}, [{from}]; movups [{to}], {r}" xmm_reg, "ldr {r:q}, [{from}]; str {r:q}, [{to}]" vreg);
-            done += 16;
-        }
-        if done + 8 <= len {
-            move_bytes!(from.add(done), to.add(done), "mov {r}, [{from}]; mov [{to}], {r}" reg, "ldr {r}, [{from}]; str {r}, [{to}]" reg);
-            done += 8;
+        if len & 8 != 0 {
+            step!(8, "mov {r}, [{f} + {i}]; mov [{t} + {i}], {r}" reg, "ldr {r}, [{f}, {i}]; str {r}, [{t}, {i}]" reg);
         }
         while done < len {
-            move_bytes!(from.add(done), to.add(done), "mov {r}, [{from}]; mov [{to}], {r}" reg_byte, "ldrb {r:w}, [{from}]; strb {r:w}, [{to}]" reg);
-            done += 1;
+            step!(1, "mov {r}, [{f} + {i}]; mov [{t} + {i}], {r}" reg_byte, "ldrb {r:w}, [{f}, {i}]; strb {r:w}, [{t}, {i}]" reg);
         }
     }
 }

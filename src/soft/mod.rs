@@ -15,6 +15,7 @@ mod receive;
 mod request;
 mod segment;
 mod send;
+mod shortcut;
 mod wire;
 
 use crate::sys::urma::Api;

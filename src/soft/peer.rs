@@ -53,6 +53,9 @@ impl Peer {
             let Some(peer) = weak.upgrade() else { return Next::Done };
             let gone = socket.drain(|received| peer.handle(received)).is_err();
             peer.gone.store(gone, Release);
+            if gone {
+                queues.forget_shortcuts();
+            }
             queues.resume_stalled();
             if gone { Next::Done } else { Next::Idle }
         })?;
@@ -141,9 +144,8 @@ pub(super) struct Target {
     pub token: u32,
 }
 
-/// The peer is repeated, which spares each request a pointer chase.
 impl Handle for urma_target_jetty_t {
-    type State = (Arc<Target>, Arc<Peer>, Arc<Node>);
+    type State = (Arc<Target>, Arc<Node>);
 }
 
 /// # Safety
@@ -166,8 +168,7 @@ unsafe fn import(
         if target.peer.is_gone() {
             return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED));
         }
-        let peer = target.peer.clone();
-        Ok((public, (Arc::new(target), peer, node.clone())))
+        Ok((public, (Arc::new(target), node.clone())))
     })
 }
 
@@ -198,5 +199,8 @@ pub(super) unsafe extern "C" fn import_jfr(
 
 pub(super) unsafe extern "C" fn unimport_target(target: *mut urma_target_jetty_t) -> urma_status_t {
     // SAFETY: the handle is live, and the caller gives it up.
-    unsafe { object::destroy(target) }
+    unsafe {
+        object::state(target).1.send_queues.forget_shortcuts();
+        object::destroy(target)
+    }
 }

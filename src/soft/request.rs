@@ -2,18 +2,21 @@
 
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::Release, fence};
+use std::sync::atomic::{
+    Ordering::{Release, SeqCst},
+    fence,
+};
 
 use super::device::*;
 use super::object;
 use super::peer::Target;
-use super::segment::{Segment, Window, allows_local};
-use crate::memory::{SHORT_COPY, copy, prefetch_for_write};
+use super::segment::{Window, allows_local};
+use crate::memory::{copy, prefetch_for_write};
 use crate::sys::urma::{wr_flag::*, *};
 
 /// How far ahead of a small WRITE its successors' cache line is claimed. Without this, every
 /// later store of the sender queues behind that line's miss.
-const WRITE_AHEAD: usize = 512;
+const WRITE_AHEAD: usize = 1024;
 
 /// What a send queue accepts.
 #[derive(Clone, Copy)]
@@ -47,17 +50,13 @@ pub(super) unsafe fn entries<'a>(list: &urma_sg_t) -> &'a [urma_sge_t] {
     unsafe { slice::from_raw_parts(list.sge, list.num_sge as usize) }
 }
 
-/// Whether `wr` is an unsignalled WRITE of one short piece.
-///
-/// # Safety
-/// Its arrays must be valid.
+/// Orders a strong WRITE after the earlier ones, or else looks ahead of it.
 #[inline(always)]
-pub(super) unsafe fn is_short_write(wr: &urma_jfs_wr_t) -> bool {
-    // SAFETY: the flags are plain bits, and the opcode says which form the request has.
-    unsafe {
-        wr.opcode == urma_opcode::URMA_OPC_WRITE
-            && wr.flag.value & SIGNALLED == 0
-            && matches!(entries(&wr.__bindgen_anon_1.rw.src), [only] if only.len as usize <= SHORT_COPY)
+pub(super) fn prepare_to_write(flags: u32, address: usize, len: usize) {
+    if flags & PLACE_ORDER == urma_place_order::URMA_STRONG_ORDER.0 {
+        fence(Release);
+    } else {
+        prefetch_for_write(address + len + WRITE_AHEAD);
     }
 }
 
@@ -117,6 +116,17 @@ impl<'a> Request<'a> {
         unsafe { &object::state(self.target).0 }
     }
 
+    pub fn target_address(&self) -> usize {
+        self.target.addr()
+    }
+
+    /// The address of its remote segment's handle, and that segment's window.
+    pub fn window(&self) -> Option<(usize, &'a Window)> {
+        let handle = self.remote?.tseg;
+        // SAFETY: `new` was promised a live handle.
+        Some((handle.addr(), unsafe { object::state(handle) }.resolve()?.ok()?))
+    }
+
     /// How the receiver sees it, or `None` if it uses no receive.
     #[inline(always)]
     pub fn arrives_as(&self) -> Option<urma_cr_opcode> {
@@ -131,20 +141,6 @@ impl<'a> Request<'a> {
     /// Checks the local side, and does a WRITE or READ. `None` if its segment is not mapped yet.
     #[inline(always)]
     pub fn transfer(&self) -> Option<urma_cr_status> {
-        self.transfer_through(Segment::resolve)
-    }
-
-    /// Like `transfer`, but makes no call for a short WRITE; `None` on a segment's first use.
-    #[inline(always)]
-    pub fn transfer_if_mapped(&self) -> Option<urma_cr_status> {
-        self.transfer_through(|segment| segment.window.get().map(Ok))
-    }
-
-    #[inline(always)]
-    fn transfer_through(
-        &self,
-        window_of: impl Fn(&Segment) -> Option<Result<&Window, urma_cr_status>>,
-    ) -> Option<urma_cr_status> {
         let read = self.opcode == urma_opcode::URMA_OPC_READ;
         if self.len > if self.remote.is_some() { MAX_TRANSFER } else { MAX_MESSAGE }.into() {
             return Some(urma_cr_status::URMA_CR_LOC_LEN_ERR);
@@ -154,24 +150,23 @@ impl<'a> Request<'a> {
         if self.flags & INLINE == 0 && !self.local.iter().all(allowed) {
             return Some(urma_cr_status::URMA_CR_LOC_ACCESS_ERR);
         }
-        // SAFETY: `new` was promised a live handle.
-        let peer = &unsafe { object::state(self.target) }.1;
+        let peer = &self.target().peer;
         if peer.is_gone() {
             return Some(urma_cr_status::URMA_CR_ACK_TIMEOUT_ERR);
         }
         let Some(remote) = self.remote else { return Some(urma_cr_status::URMA_CR_SUCCESS) };
         let denied = Some(urma_cr_status::URMA_CR_REM_ACCESS_ABORT_ERR);
         // SAFETY: `new` was promised a live handle.
-        let window = match window_of(unsafe { object::state(remote.tseg) })? {
+        let window = match unsafe { object::state(remote.tseg) }.resolve()? {
             Ok(window) if Arc::ptr_eq(&window.peer, peer) => window,
             Ok(_) => return denied,
             Err(status) => return Some(status),
         };
         let Some(mapped) = window.locate(remote.addr, self.len, !read) else { return denied };
-        if self.flags & PLACE_ORDER == urma_place_order::URMA_STRONG_ORDER.0 {
-            fence(Release);
-        } else if !read {
-            prefetch_for_write(mapped.addr() + self.len as usize + WRITE_AHEAD);
+        if !read {
+            prepare_to_write(self.flags, mapped.addr(), self.len as usize);
+        } else if self.flags & PLACE_ORDER == urma_place_order::URMA_STRONG_ORDER.0 {
+            fence(SeqCst);
         }
         // SAFETY: the window holds `len` bytes there, and the local ranges were checked or inline.
         unsafe {

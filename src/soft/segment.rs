@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::node::Node;
 use super::object::{self, Handle, require};
 use super::peer::{Expected, Peer};
+use super::shortcut::Span;
 use super::wire::{self, Kind, Message};
 use crate::memory::{self, Mapping, Memory};
 use crate::sync::{Socket, lock};
@@ -78,18 +79,17 @@ impl Exports {
 }
 
 /// A peer's segment, mapped here.
-#[derive(Clone)]
 pub(super) struct Window {
     pub peer: Arc<Peer>,
-    /// The first byte of `_mappings[0]`.
-    base: usize,
-    address: u64,
-    len: u64,
+    /// The owner's addresses, and where the first is here.
+    pub span: Span,
+    pub base: usize,
     writable: bool,
-    key: u64,
-    /// The address of this segment's word in the table, `_mappings[1]`.
-    registered: usize,
-    _mappings: [Arc<Mapping>; 2],
+    /// The address of the word in the table that holds `key` while the segment is registered.
+    pub registered: usize,
+    pub key: u64,
+    _mapping: Mapping,
+    _table: Arc<Mapping>,
 }
 
 impl Window {
@@ -103,27 +103,27 @@ impl Window {
             return Err(wire::garbage());
         }
         let writable = grant.writable != 0;
-        let mapping = Arc::new(Mapping::new(file, grant.len as usize, writable)?);
+        let mapping = Mapping::new(file, grant.len as usize, writable)?;
         Ok(Self {
             peer,
             base: mapping.base().expose_provenance(),
-            address: grant.address,
-            len: grant.len,
+            span: Span { start: grant.address, len: grant.len },
             writable,
             key: grant.object.into(),
             registered: table.word(grant.slot as usize * 8).as_ptr().expose_provenance(),
-            _mappings: [mapping, table],
+            _mapping: mapping,
+            _table: table,
         })
     }
 
     /// Where the peer's `len` bytes at `address` are, if this access is allowed.
     #[inline(always)]
     pub fn locate(&self, address: u64, len: u64, write: bool) -> Option<*mut u8> {
-        let offset = address.wrapping_sub(self.address);
+        let offset = self.span.offset_of(address, len)?;
         let word = std::ptr::with_exposed_provenance::<AtomicU64>(self.registered);
         // SAFETY: the word is in the table, which `self` keeps mapped.
         let registered = unsafe { &*word }.load(Relaxed) == self.key;
-        (registered && offset <= self.len && len <= self.len - offset && (self.writable || !write))
+        (registered && (self.writable || !write))
             .then(|| std::ptr::with_exposed_provenance_mut(self.base + offset as usize))
     }
 }
@@ -132,8 +132,6 @@ impl Window {
 pub(super) type Import = OnceLock<Result<Window, urma_cr_status>>;
 
 pub(super) struct Segment {
-    /// A copy of what `import` got, which spares each request a pointer chase.
-    pub window: OnceLock<Window>,
     /// `None` for a local segment. The connection, if there is one, is kept for the answer.
     import: Option<(Arc<Import>, Option<Arc<Peer>>)>,
     /// Whether requests may store into it locally. udma maps a READ-only segment read-only.
@@ -143,12 +141,13 @@ pub(super) struct Segment {
 
 impl Segment {
     /// Its window, or why it has none. `None` until the owner has answered.
+    #[inline]
     pub fn resolve(&self) -> Option<Result<&Window, urma_cr_status>> {
         let Some((import, peer)) = &self.import else {
             return Some(Err(urma_cr_status::URMA_CR_REM_ACCESS_ABORT_ERR));
         };
         match import.get() {
-            Some(Ok(window)) => Some(Ok(self.window.get_or_init(|| window.clone()))),
+            Some(Ok(window)) => Some(Ok(window)),
             Some(Err(status)) => Some(Err(*status)),
             None if peer.as_ref().is_some_and(|peer| !peer.is_gone()) => None,
             None => Some(Err(urma_cr_status::URMA_CR_ACK_TIMEOUT_ERR)),
@@ -200,7 +199,7 @@ pub(super) unsafe extern "C" fn register_seg(
         let locally_writable = access != URMA_ACCESS_READ;
         Ok((
             urma_target_seg_t { seg, user_ctx, urma_ctx, ..Default::default() },
-            Segment { window: OnceLock::new(), import: None, locally_writable, node: node.clone() },
+            Segment { import: None, locally_writable, node: node.clone() },
         ))
     })
 }
@@ -227,12 +226,7 @@ pub(super) unsafe extern "C" fn import_seg(
         }
         Ok((
             urma_target_seg_t { seg, urma_ctx, ..Default::default() },
-            Segment {
-                window: OnceLock::new(),
-                import: Some((import, peer)),
-                locally_writable: false,
-                node: node.clone(),
-            },
+            Segment { import: Some((import, peer)), locally_writable: false, node: node.clone() },
         ))
     })
 }
@@ -242,6 +236,7 @@ pub(super) unsafe extern "C" fn release_seg(handle: *mut urma_target_seg_t) -> u
     // SAFETY: the handle is live, and the caller gives it up.
     unsafe {
         let segment = object::state(handle);
+        segment.node.send_queues.forget_shortcuts();
         if segment.import.is_none() {
             segment.node.exports.revoke((*handle).seg.token_id);
         }
@@ -260,7 +255,7 @@ pub(super) unsafe fn allows_local(sge: &urma_sge_t, store: bool) -> bool {
     }
     // SAFETY: the caller vouches for the handle.
     let (seg, state) = unsafe { (&(*sge.tseg).seg, object::state(sge.tseg)) };
-    let offset = sge.addr.wrapping_sub(seg.ubva.va);
     let rights = if store { state.locally_writable } else { state.import.is_none() };
-    rights && offset <= seg.len && u64::from(sge.len) <= seg.len - offset
+    rights
+        && Span { start: seg.ubva.va, len: seg.len }.offset_of(sge.addr, sge.len.into()).is_some()
 }

@@ -4,15 +4,16 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::MaybeUninit;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::channel::{Outbound, Record};
 use super::completion::Notifier;
 use super::object::SUCCESS;
-use super::request::{Limits, Request, Stored, is_short_write};
+use super::request::{Limits, Request, Stored};
+use super::shortcut::Shortcut;
 use crate::sync::{BiasedLock, lock};
 use crate::sys::urma::{wr_flag::SIGNALLED, *};
 
@@ -26,6 +27,11 @@ const OK: urma_cr_status = urma_cr_status::URMA_CR_SUCCESS;
 pub(super) struct SendQueues(pub Mutex<Vec<Arc<SendQueue>>>);
 
 impl SendQueues {
+    /// Call before a handle is freed, and after a peer has gone.
+    pub fn forget_shortcuts(&self) {
+        lock(&self.0).iter().for_each(|queue| _ = queue.generation.fetch_add(1, SeqCst));
+    }
+
     pub fn resume_stalled(&self) {
         // Pairs with the fence in `State::advance`.
         fence(SeqCst);
@@ -77,6 +83,7 @@ struct State {
     mode: Mode,
     /// Ready, with nothing waiting or started.
     direct: bool,
+    shortcut: Shortcut,
     posted: u64,
     retired: u64,
     waiting: VecDeque<Stored>,
@@ -92,6 +99,8 @@ pub(super) struct SendQueue {
     state: BiasedLock<State>,
     /// Whether it waits for a peer.
     stalled: AtomicBool,
+    /// See [`Shortcut::generation`].
+    generation: AtomicU64,
     id: urma_jetty_id_t,
     is_jetty: bool,
     depth: u64,
@@ -111,6 +120,7 @@ impl SendQueue {
         let state = State {
             mode: Mode::Ready,
             direct: true,
+            shortcut: Shortcut::default(),
             posted: 0,
             retired: 0,
             waiting: VecDeque::new(),
@@ -122,6 +132,7 @@ impl SendQueue {
         Self {
             state: BiasedLock::new(state, lock_free),
             stalled: AtomicBool::new(false),
+            generation: AtomicU64::new(1),
             id,
             is_jetty,
             depth: config.depth.into(),
@@ -262,15 +273,15 @@ impl State {
         queue: &SendQueue,
         mut next: *mut urma_jfs_wr_t,
     ) -> *mut urma_jfs_wr_t {
-        let mut posted = self.posted;
-        let full = if self.direct { self.retired + queue.depth } else { posted };
-        // SAFETY: the caller vouches for the requests.
+        if !self.direct || self.shortcut.generation != queue.generation.load(Acquire) {
+            return next;
+        }
+        let (mut posted, full) = (self.posted, self.retired + queue.depth);
+        // SAFETY: the generation is current, and the caller vouches for the requests.
         unsafe {
             while let Some(wr) = next.as_ref()
                 && posted < full
-                && is_short_write(wr)
-                && let Some(request) = Request::new(wr, queue.limits)
-                && request.transfer_if_mapped() == Some(OK)
+                && self.shortcut.write(wr)
             {
                 (posted, next) = (posted + 1, wr.next);
             }
@@ -287,12 +298,16 @@ impl State {
             return libc::ENOMEM;
         }
         let plain = matches!(wr.opcode, urma_opcode::URMA_OPC_WRITE | urma_opcode::URMA_OPC_READ);
+        let generation = queue.generation.load(Acquire);
         if self.direct
             && plain
             // SAFETY: the caller vouches for the request.
             && let Some(request) = unsafe { Request::new(wr, queue.limits) }
-            && request.transfer_if_mapped() == Some(OK)
+            && request.transfer() == Some(OK)
         {
+            if request.opcode == urma_opcode::URMA_OPC_WRITE {
+                self.shortcut.learn(&request, generation, queue.limits.inline);
+            }
             self.posted += 1;
             if request.flags & SIGNALLED != 0 {
                 self.complete(queue, Outcome::of(&request, self.posted, OK));
