@@ -1,4 +1,8 @@
 //! Safe, fast data movement between networks, processes and accelerators.
+//!
+//! - [`packet`] steers frames with a [`FlowPipe`] into [`RxQueue`]s.
+//! - [`QueChan`] is a reliable queue between processes.
+//! - [`urma`] has the verbs beneath it, such as [`Jetty`], on UB hardware or a software device.
 
 mod link;
 mod memory;
@@ -13,3 +17,10 @@ pub use packet::{FlowPipe, RxQueue};
 pub use queue::QueChan;
 pub use sync::Wait;
 pub use urma::Jetty;
+
+/// Runs the manual's code.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/queue.md")]
+#[doc = include_str!("../docs/urma.md")]
+struct Manual;
