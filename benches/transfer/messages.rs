@@ -22,23 +22,28 @@ pub fn stamp(message: &mut [u8], number: u64) {
 pub struct Source {
     /// Small messages are stamped several turns ahead. Copying bytes that were only just stored
     /// stalls the core, which would be measured instead of the library.
-    ring: Vec<Vec<u8>>,
+    ring: Vec<u8>,
+    size: usize,
+    last_slot: usize,
     next: u64,
 }
 
 impl Source {
     pub fn new(size: usize) -> Self {
-        let mut ring = vec![pattern(size); if size <= 1024 { 16 } else { 1 }];
-        ring.iter_mut().zip(0..).for_each(|(message, number)| stamp(message, number));
-        Self { ring, next: 0 }
+        let slots = if size <= 1024 { 16 } else { 1 };
+        let mut ring = pattern(size).repeat(slots);
+        (0..slots).for_each(|slot| stamp(&mut ring[slot * size..][..size], slot as u64));
+        Self { ring, size, last_slot: slots - 1, next: 0 }
     }
 
     #[inline]
     pub fn next(&mut self) -> &[u8] {
-        let (number, last) = (self.next, self.ring.len() - 1);
+        let Self { size, last_slot, next, .. } = *self;
+        let start_of = |number: u64| (number as usize & last_slot) * size;
+        let ahead = next + last_slot as u64;
         self.next += 1;
-        stamp(&mut self.ring[(number as usize + last) & last], number + last as u64);
-        &self.ring[number as usize & last]
+        stamp(&mut self.ring[start_of(ahead)..][..size], ahead);
+        &self.ring[start_of(next)..][..size]
     }
 }
 

@@ -216,6 +216,7 @@ impl Receiver {
             self.claim_lines(size);
         }
         self.head += size as u64;
+        // Also keeps the reads of the frame ahead of the WRITE that gives its room back, on Arm.
         self.shared.head.store(self.head, Release);
         // Pairs with the heavy barrier in `ReceiverTask::handle`.
         light_barrier();

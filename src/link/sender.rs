@@ -123,6 +123,33 @@ impl Sender {
         Ok(sender)
     }
 
+    /// Sends a copy of `message`: [`reserve`](Self::reserve) and [`commit`](Self::commit), with the
+    /// usual case decided once.
+    #[inline(always)]
+    pub fn send_copy(&mut self, message: &[u8], wait: Wait) -> Result<()> {
+        let (position, len, size) = (self.tail, message.len(), frame_size(message.len()));
+        let (at, end) = (self.geometry.offset(position), position + size as u64);
+        let usual = len <= self.max_eager
+            && end <= self.limit
+            && self.staged_from == position
+            && at + size < self.geometry.capacity();
+        if !usual {
+            return self.send_copy_slowly(message, wait);
+        }
+        (self.tail, self.staged_from) = (end, end);
+        let body = self.mirror.bytes_mut(at + WORD, size);
+        body[size - WORD..].fill(0);
+        body[..len].copy_from_slice(message);
+        self.post(position, Header::new(Kind::Eager, len).0, size)
+    }
+
+    #[inline(never)]
+    fn send_copy_slowly(&mut self, message: &[u8], wait: Wait) -> Result<()> {
+        self.reserve(message.len(), wait)?;
+        self.body_mut(message.len()).copy_from_slice(message);
+        self.commit(message.len(), message.len())
+    }
+
     /// Makes room for a message of `len` bytes, to be written in [`body_mut`](Self::body_mut).
     #[inline(always)]
     pub fn reserve(&mut self, len: usize, wait: Wait) -> Result<()> {
@@ -251,6 +278,11 @@ impl Sender {
         if end >= self.geometry.capacity() {
             self.clear_after_wrap(position);
         }
+        self.post(position, header, len)
+    }
+
+    #[inline(always)]
+    fn post(&mut self, position: u64, header: u64, len: usize) -> Result<()> {
         let posted = self.outbox.try_with(
             #[inline(always)]
             |outbox| outbox.send_plainly(position, header, len),

@@ -32,10 +32,14 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 /// # Safety
 /// As for `copy`.
 #[inline(always)]
+#[expect(unused_assignments, reason = "every step advances `done`")]
 pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
     let mut done = 0;
     // Moves a few bytes at `done`, out of the compiler's sight.
     macro_rules! step {
+        (16) => { step!(16, "movups {r}, [{f} + {i}]; movups [{t} + {i}], {r}" xmm_reg, "ldr {r:q}, [{f}, {i}]; str {r:q}, [{t}, {i}]" vreg) };
+        (8) => { step!(8, "mov {r}, [{f} + {i}]; mov [{t} + {i}], {r}" reg, "ldr {r}, [{f}, {i}]; str {r}, [{t}, {i}]" reg) };
+        (1) => { step!(1, "mov {r}, [{f} + {i}]; mov [{t} + {i}], {r}" reg_byte, "ldrb {r:w}, [{f}, {i}]; strb {r:w}, [{t}, {i}]" reg) };
         ($bytes:literal, $x86:literal $x86_class:ident, $arm:literal $arm_class:ident) => {{
             #[cfg(target_arch = "x86_64")]
             asm!($x86, f = in(reg) from, t = in(reg) to, i = in(reg) done, r = out($x86_class) _, options(nostack, preserves_flags));
@@ -47,14 +51,21 @@ pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
     // No two moves overlap: a load that spans two recent stores stalls until both have landed.
     // SAFETY: every move lies within the ranges, for which the caller vouches.
     unsafe {
-        while done < len & !15 {
-            step!(16, "movups {r}, [{f} + {i}]; movups [{t} + {i}], {r}" xmm_reg, "ldr {r:q}, [{f}, {i}]; str {r:q}, [{t}, {i}]" vreg);
+        if len == 8 {
+            return step!(8);
+        }
+        while done < len & !31 {
+            step!(16);
+            step!(16);
+        }
+        if len & 16 != 0 {
+            step!(16);
         }
         if len & 8 != 0 {
-            step!(8, "mov {r}, [{f} + {i}]; mov [{t} + {i}], {r}" reg, "ldr {r}, [{f}, {i}]; str {r}, [{t}, {i}]" reg);
+            step!(8);
         }
         while done < len {
-            step!(1, "mov {r}, [{f} + {i}]; mov [{t} + {i}], {r}" reg_byte, "ldrb {r:w}, [{f}, {i}]; strb {r:w}, [{t}, {i}]" reg);
+            step!(1);
         }
     }
 }

@@ -143,6 +143,7 @@ impl Consumer {
 
     /// Passes the turn to a lane with a small item. Ends and errors wait for the next call.
     fn another_lane_continues(&mut self) -> bool {
+        self.accept();
         let next = self.next_turn();
         let ready = self.lanes[next].receiver.poll_eager();
         if ready {
@@ -249,6 +250,8 @@ impl Consumer {
     /// Returns the longest that it is safe to sleep.
     fn prepare_for_sleep(&mut self) -> Result<Duration> {
         self.listener.prepare_for_sleep()?;
+        // That has forgotten the news of any link made since the last look.
+        self.accept();
         let mut longest = Duration::MAX;
         for lane in &mut self.lanes {
             if !lane.receiver.prepare_for_sleep()? {

@@ -147,9 +147,7 @@ impl QueChan {
     /// time.
     #[inline(always)]
     pub fn enqueue_timeout(&mut self, item: &[u8], wait: impl Into<Wait>) -> Result<()> {
-        let mut slot = self.reserve(item.len(), wait)?;
-        slot.copy_from_slice(item);
-        slot.commit()
+        self.sender()?.send_copy(item, wait.into())
     }
 
     /// Like [`enqueue`](Self::enqueue), but fails with [`Error::Full`] instead of waiting.

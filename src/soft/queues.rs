@@ -173,7 +173,7 @@ pub(super) unsafe extern "C" fn post_send<C: Handle<State = Sender>>(
     first: *mut urma_jfs_wr_t,
     bad: *mut *mut urma_jfs_wr_t,
 ) -> urma_status_t {
-    if first.is_null() || bad.is_null() {
+    if first.is_null() {
         return libc::EINVAL;
     }
     // SAFETY: the caller keeps URMA's rules for posting.

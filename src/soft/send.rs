@@ -81,7 +81,7 @@ struct Started {
 
 struct State {
     mode: Mode,
-    /// Ready, with nothing waiting or started.
+    /// Ready, with nothing waiting or started. The shortcut holds only while this does.
     direct: bool,
     shortcut: Shortcut,
     posted: u64,
@@ -162,6 +162,9 @@ impl SendQueue {
     /// As for `urma_post_jfs_wr`.
     #[inline(never)]
     unsafe fn post_any(&self, first: *mut urma_jfs_wr_t, bad: *mut *mut urma_jfs_wr_t) -> i32 {
+        if bad.is_null() {
+            return libc::EINVAL;
+        }
         // SAFETY: the caller has a `lock_free` queue to itself, and vouches for the requests.
         unsafe {
             self.state.as_owner(
@@ -219,7 +222,8 @@ impl SendQueue {
             if matches!(state.mode, Mode::Stopped { .. }) {
                 return;
             }
-            (state.mode, state.direct) = (Mode::Stopped { drained: false }, false);
+            state.mode = Mode::Stopped { drained: false };
+            state.leave_direct();
             state.advance(self);
             state.channels.clear();
             while let Some(Started { mut outcome, awaits }) = state.started.pop_front() {
@@ -273,7 +277,7 @@ impl State {
         queue: &SendQueue,
         mut next: *mut urma_jfs_wr_t,
     ) -> *mut urma_jfs_wr_t {
-        if !self.direct || self.shortcut.generation != queue.generation.load(Acquire) {
+        if self.shortcut.generation != queue.generation.load(Acquire) {
             return next;
         }
         let (mut posted, full) = (self.posted, self.retired + queue.depth);
@@ -328,7 +332,7 @@ impl State {
             return libc::EINVAL;
         };
         self.posted += 1;
-        self.direct = false;
+        self.leave_direct();
         if !(self.waiting.is_empty() && self.start(queue, &request, self.posted)) {
             self.waiting.push_back(Stored::new(&request));
         }
@@ -338,6 +342,10 @@ impl State {
             self.advance(queue);
         }
         SUCCESS
+    }
+
+    fn leave_direct(&mut self) {
+        (self.direct, self.shortcut.generation) = (false, 0);
     }
 
     /// False if the request must wait.

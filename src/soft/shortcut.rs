@@ -4,7 +4,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::request::{Request, entries, prepare_to_write};
+use super::request::{Request, prepare_to_write};
 use crate::memory::{SHORT_COPY, copy_short};
 use crate::sys::urma::{wr_flag::*, *};
 
@@ -79,7 +79,10 @@ impl Shortcut {
             {
                 return false;
             }
-            let ([from], [to]) = (entries(&rw.src), entries(&rw.dst)) else { return false };
+            if rw.src.num_sge != 1 || rw.dst.num_sge != 1 {
+                return false;
+            }
+            let (from, to) = (&*rw.src.sge, &*rw.dst.sge);
             let len = from.len;
             let readable = if flags & INLINE != 0 {
                 len <= self.max_inline
