@@ -132,7 +132,7 @@ impl Ends {
 
     fn wait_for_room(&mut self, requests: usize) -> Result {
         while self.jetty.in_flight() + requests > self.config.send_depth {
-            let _ = self.jetty.wait_send(PATIENCE)?.ok()?;
+            self.jetty.wait_send(PATIENCE)?.check()?;
         }
         Ok(())
     }

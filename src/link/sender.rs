@@ -42,8 +42,10 @@ pub(crate) struct Sender {
     offers: Offers,
     /// The word to which the receiver writes its position.
     feedback: Lendable,
-    /// The last position left in the lane's wanted word, and when.
-    hinted: Option<(u64, Instant)>,
+    /// The last position left in the lane's wanted word.
+    hinted: u64,
+    /// The receiver's position when there was last no room, and since when it has been that.
+    stuck: Option<(u64, Instant)>,
     /// The last position asked for on the socket.
     asked: u64,
     /// Where the last message ends, once the stream has been ended.
@@ -104,7 +106,8 @@ impl Sender {
             outbox: BiasedLock::owned(outbox),
             offers: Offers::new(context),
             feedback,
-            hinted: None,
+            hinted: 0,
+            stuck: None,
             asked: 0,
             ended_at: None,
             shared: Arc::new(Shared { socket, news, head: 0.into(), fetched: 0.into() }),
@@ -317,26 +320,26 @@ impl Sender {
 
     /// Has the receiver report its position as soon as it reaches `needed`.
     fn hint(&mut self, needed: u64) {
-        if self.head() >= needed {
+        let head = self.head();
+        if head >= needed {
             return;
         }
-        match self.hinted {
-            Some((position, since)) if position == needed => {
-                if since.elapsed() >= TRUST_IN_WRITES {
-                    self.ask_for_room(needed);
+        match self.stuck {
+            Some((at, since)) if at == head && since.elapsed() >= TRUST_IN_WRITES => {
+                self.ask_for_room(needed)
+            }
+            Some((at, _)) if at == head => {}
+            _ => self.stuck = Some((head, Instant::now())),
+        }
+        if std::mem::replace(&mut self.hinted, needed) != needed {
+            let offset = self.geometry.wanted_word() as u32;
+            // A failure shows at the next call.
+            let _ = self.outbox.with(|outbox| {
+                if outbox.progress()? {
+                    outbox.add(Post::Word { offset, value: needed });
                 }
-            }
-            _ => {
-                self.hinted = Some((needed, Instant::now()));
-                let offset = self.geometry.wanted_word() as u32;
-                // A failure shows at the next call.
-                let _ = self.outbox.with(|outbox| {
-                    if outbox.progress()? {
-                        outbox.add(Post::Word { offset, value: needed });
-                    }
-                    outbox.progress()
-                });
-            }
+                outbox.progress()
+            });
         }
     }
 

@@ -12,7 +12,7 @@ use super::object;
 use super::peer::Target;
 use super::segment::{Window, allows_local};
 use crate::memory::{copy, prefetch_for_write};
-use crate::sys::urma::{wr_flag::*, *};
+use crate::sys::urma::{udma::*, wr_flag::*, *};
 
 /// How far ahead of a small WRITE its successors' cache line is claimed. Without this, every
 /// later store of the sender queues behind that line's miss.

@@ -15,7 +15,10 @@ use super::object::SUCCESS;
 use super::request::{Limits, Request, Stored};
 use super::shortcut::Shortcut;
 use crate::sync::{BiasedLock, lock};
-use crate::sys::urma::{wr_flag::SIGNALLED, *};
+use crate::sys::urma::{
+    wr_flag::{PLACE_ORDER, SIGNALLED},
+    *,
+};
 
 /// How long a polling sender leaves a message to a receiver that may be polling too, before it
 /// wakes that receiver's service thread.
@@ -86,6 +89,8 @@ struct State {
     shortcut: Shortcut,
     posted: u64,
     retired: u64,
+    /// The number of the last SEND started. Its bytes land only when it is delivered.
+    last_send: u64,
     waiting: VecDeque<Stored>,
     started: VecDeque<Started>,
     done: VecDeque<Outcome>,
@@ -123,6 +128,7 @@ impl SendQueue {
             shortcut: Shortcut::default(),
             posted: 0,
             retired: 0,
+            last_send: 0,
             waiting: VecDeque::new(),
             started: VecDeque::with_capacity(config.depth as usize),
             done: VecDeque::with_capacity(config.depth as usize + 2),
@@ -350,7 +356,10 @@ impl State {
 
     /// False if the request must wait.
     fn start(&mut self, queue: &SendQueue, request: &Request<'_>, number: u64) -> bool {
-        if self.mode != Mode::Ready {
+        let strong = request.flags & PLACE_ORDER == urma_place_order::URMA_STRONG_ORDER.0;
+        let send_pending =
+            self.started.front().is_some_and(|it| it.outcome.number <= self.last_send);
+        if self.mode != Mode::Ready || (strong && send_pending) {
             return false;
         }
         let started = match request.arrives_as() {
@@ -358,6 +367,9 @@ impl State {
             None => request.transfer().map(|status| (status, None)),
         };
         let Some((status, awaits)) = started else { return false };
+        if awaits.is_some() && request.opcode != urma_opcode::URMA_OPC_WRITE_IMM {
+            self.last_send = number;
+        }
         self.started.push_back(Started { outcome: Outcome::of(request, number, status), awaits });
         self.suspend_if_failed(queue, status);
         true

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Event, lock};
 
@@ -22,7 +22,7 @@ pub(crate) enum Next {
 }
 
 struct Running {
-    fd: Arc<OwnedFd>,
+    fds: Arc<[OwnedFd]>,
     run: Box<dyn FnMut() -> Next + Send>,
 }
 
@@ -110,7 +110,7 @@ impl Shared {
         // The task is dropped under the lock, so that a second canceller waits for that too.
         let mut running = lock(&slot);
         if let Some(task) = running.take() {
-            let _ = epoll::delete(&self.epoll, &*task.fd);
+            task.fds.iter().for_each(|fd| _ = epoll::delete(&self.epoll, fd));
         }
         lock(&self.schedule).tasks.remove(&key);
     }
@@ -161,10 +161,10 @@ impl Drop for Reactor {
 pub(crate) struct Spawner(Arc<Shared>);
 
 impl Spawner {
-    /// A place for the task that will serve `fd`.
-    pub fn task_for(&self, fd: OwnedFd) -> TaskHandle {
+    /// A place for the task that will serve `fd`, and also runs while `alarm` is readable.
+    pub fn task_for(&self, fd: OwnedFd, alarm: Option<OwnedFd>) -> TaskHandle {
         let key = self.0.next_key.fetch_add(1, Relaxed);
-        TaskHandle { shared: self.0.clone(), key, fd: Arc::new(fd) }
+        TaskHandle { shared: self.0.clone(), key, fds: [fd].into_iter().chain(alarm).collect() }
     }
 }
 
@@ -173,18 +173,25 @@ impl Spawner {
 pub(crate) struct TaskHandle {
     shared: Arc<Shared>,
     key: u64,
-    fd: Arc<OwnedFd>,
+    fds: Arc<[OwnedFd]>,
 }
 
 impl TaskHandle {
     /// From now on, calls `run` while the descriptor is readable.
     pub fn start(&self, run: impl FnMut() -> Next + Send + 'static) -> io::Result<()> {
-        let running = Running { fd: self.fd.clone(), run: Box::new(run) };
+        let running = Running { fds: self.fds.clone(), run: Box::new(run) };
         let slot = Arc::new(Mutex::new(Some(running)));
         lock(&self.shared.schedule).tasks.insert(self.key, (slot, None));
         let key = EventData::new_u64(self.key);
-        Ok(epoll::add(&self.shared.epoll, self, key, EventFlags::IN)
-            .inspect_err(|_| self.cancel())?)
+        let add = |fd| epoll::add(&self.shared.epoll, fd, key, EventFlags::IN);
+        Ok(self.fds.iter().try_for_each(add).inspect_err(|_| self.cancel())?)
+    }
+
+    /// Whether the alarm descriptor is readable.
+    pub(super) fn is_alarmed(&self) -> bool {
+        self.fds.get(1).is_some_and(|alarm| {
+            poll(&mut [PollFd::new(alarm, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        })
     }
 
     /// Chooses what makes the task run.
@@ -210,6 +217,6 @@ impl TaskHandle {
 
 impl AsFd for TaskHandle {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
+        self.fds[0].as_fd()
     }
 }

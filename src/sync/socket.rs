@@ -14,7 +14,7 @@ use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType,
 };
-use rustix::process::geteuid;
+use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
 
 use super::{Next, Spawner, TaskHandle, lock};
 
@@ -47,7 +47,7 @@ impl Listener {
         spawner: &Spawner,
         mut accept: impl FnMut(Socket) -> io::Result<()> + Send + 'static,
     ) -> io::Result<TaskHandle> {
-        let (task, spawner) = (spawner.task_for(self.0), spawner.clone());
+        let (task, spawner) = (spawner.task_for(self.0, None), spawner.clone());
         let listener = task.clone();
         task.start(move || {
             listener.watch(EventFlags::IN);
@@ -111,7 +111,10 @@ impl Socket {
             let reason = format!("the peer belongs to another user (uid {})", peer.uid);
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
         }
-        Ok(Self { task: spawner.task_for(fd), unsent: Mutex::default() })
+        // A child that the peer has forked keeps the socket open after the peer's death.
+        let process =
+            Pid::from_raw(peer.pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        Ok(Self { task: spawner.task_for(fd, process), unsent: Mutex::default() })
     }
 
     /// The task that reads this socket.
@@ -173,7 +176,11 @@ impl Socket {
         message.len = match net::recvmsg(&self.task, into, &mut control, RecvFlags::CMSG_CLOEXEC) {
             Ok(received) if received.bytes == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(received) => received.bytes,
-            Err(Errno::AGAIN) => return Ok(None),
+            Err(Errno::AGAIN) if !self.task.is_alarmed() => return Ok(None),
+            Err(Errno::AGAIN) => {
+                self.shut_down();
+                return self.receive();
+            }
             // Reported once, ahead of the peer's last messages.
             Err(Errno::CONNRESET) => return self.receive(),
             Err(error) => return Err(error.into()),

@@ -91,12 +91,18 @@ pub struct Completion {
 }
 
 impl Completion {
-    /// Turns a failure into an error, which keeps the buffers.
+    /// Fails if the request did.
+    #[inline]
+    pub fn check(&self) -> Result<(), Error> {
+        if self.status == Status::SUCCESS { Ok(()) } else { Err(Error::Failed(self.status)) }
+    }
+
+    /// Like [`check`](Self::check), but passes the completion on, or else its buffers.
     #[inline]
     pub fn ok(self) -> Result<Self, Refused> {
-        if self.status == Status::SUCCESS {
-            return Ok(self);
+        match self.check() {
+            Ok(()) => Ok(self),
+            Err(error) => Err(Refused { error, buffers: self.buffers }),
         }
-        Err(Refused { error: Error::Failed(self.status), buffers: self.buffers })
     }
 }

@@ -183,6 +183,17 @@ impl<'a> Request<'a> {
             (_, true) => return Err(Error::Invalid("a READ cannot carry an immediate")),
         };
         at_most(what, len, limit)?;
+        if opcode == urma_opcode::URMA_OPC_READ {
+            at_most("the number of pieces of a READ", count, udma::MAX_READ_SGE)?;
+        } else if opcode == urma_opcode::URMA_OPC_WRITE_IMM {
+            at_most("the number of pieces with an immediate", count, udma::MAX_WRITE_IMM_SGE)?;
+            let inline = if matches!(self.payload, Payload::Inline(_)) { len } else { 0 };
+            at_most(
+                "the length of inline data with an immediate",
+                inline,
+                udma::MAX_WRITE_IMM_INLINE,
+            )?;
+        }
         same_context(context, &self.target.0.context)?;
         let inline = if matches!(self.payload, Payload::Inline(_)) { wr_flag::INLINE } else { 0 };
         wr.opcode = opcode;

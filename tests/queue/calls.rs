@@ -162,3 +162,34 @@ fn an_item_of_one_gibibyte_passes_and_one_byte_more_is_refused() {
     assert_eq!(item.len(), MAX_ITEM);
     assert!(marks().all(|at| item[at..at + 8] == (!at).to_ne_bytes()));
 }
+
+#[test]
+fn batches_from_a_busy_producer_do_not_starve_one_that_attaches_later() {
+    for max in [63, 64, 100] {
+        let mut owner = listen(&Device::software().open().unwrap(), 2);
+        let mut busy = attach(&Device::software(), owner.name());
+        put(&mut busy, b"");
+        owner.dequeue_batch(max, PATIENCE, |_| ()).unwrap();
+        let mut late = attach(&Device::software(), owner.name());
+        put(&mut late, b"late");
+        let mut served = false;
+        for backlog in [2 * max, max, max] {
+            (0..backlog).for_each(|_| put(&mut busy, b""));
+            owner.dequeue_batch(max, PATIENCE, |item| served |= item == b"late").unwrap();
+        }
+        assert!(served, "in batches of {max}");
+    }
+}
+
+#[test]
+fn room_is_found_without_waiting_though_no_position_is_written_back() {
+    let awkward = Awkward::new(0);
+    let mut owner = listen(&awkward.open(), 1);
+    let mut producer = attach(&Device::software(), owner.name());
+    let count = (0..).take_while(|&seed| producer.try_enqueue(&pattern(seed, 56)).is_ok()).count();
+    awkward.pause(true);
+    (0..count as u64).for_each(|seed| expect(&mut owner, seed, 56));
+    let mut lens = [100, 200].into_iter().cycle();
+    eventually("there is room", || producer.try_enqueue(&vec![0; lens.next().unwrap()]).is_ok());
+    awkward.pause(false);
+}

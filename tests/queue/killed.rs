@@ -119,3 +119,25 @@ fn nothing_has_a_file_to_leave_and_a_killed_owners_name_is_free() {
     peer.kill();
     QueChan::listen(&context, &name).unwrap();
 }
+
+/// Forks a child that keeps this process's descriptors open until the test closes `line`.
+fn fork_a_lingerer(line: &mut Line) {
+    // SAFETY: the child only reads from a socket, and exits.
+    unsafe {
+        if libc::fork() == 0 {
+            libc::read(libc::STDIN_FILENO, [0u8].as_mut_ptr().cast(), 1);
+            libc::_exit(0);
+        }
+    }
+    line.nudge();
+    std::thread::sleep(PATIENCE);
+}
+
+#[test]
+fn a_forked_child_does_not_hide_its_parents_death() {
+    let mut peer = producer_process(|_producer, line| fork_a_lingerer(line));
+    let mut owner = owner_for(&mut peer);
+    peer.line.receive();
+    rustix::process::kill_process(peer.pid(), rustix::process::Signal::KILL).unwrap();
+    assert_is!(take(&mut owner), Err(Error::PeerLost));
+}

@@ -102,3 +102,33 @@ fn an_empty_queue_and_a_full_one_keep_no_core_busy() {
         assert!(used() - before < wait / 5, "{:?}", used() - before);
     });
 }
+
+#[test]
+fn a_producer_that_attaches_while_another_is_torn_down_is_not_slept_on() {
+    let ledger = Ledger::over(&device());
+    let mut owner = listen(&ledger.open(), 3);
+    let name = owner.name().to_owned();
+    // An idle lane keeps the owner from looking again for the end of the stream.
+    let (first, _idle) = (attach(&device(), &name), attach(&device(), &name));
+    let (tearing_down, on_teardown) = std::sync::mpsc::channel();
+    let (attached, on_attached) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        let late = scope.spawn(move || {
+            // By now the owner has stopped polling, and goes back to sleep after one look.
+            std::thread::sleep(MOMENT);
+            ledger.before("urma_modify_jetty", move || {
+                tearing_down.send(()).unwrap();
+                on_attached.recv().unwrap();
+            });
+            drop(first);
+            on_teardown.recv().unwrap();
+            let mut late = attach(&device(), &name);
+            attached.send(()).unwrap();
+            std::thread::sleep(MOMENT);
+            put(&mut late, &pattern(0, 9));
+            late
+        });
+        expect(&mut owner, 0, 9);
+        late.join().unwrap();
+    });
+}

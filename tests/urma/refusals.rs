@@ -92,8 +92,23 @@ fn a_chain_stops_at_the_request_that_is_refused() {
 
 #[test]
 fn a_chain_stops_at_the_request_that_the_device_refuses() {
-    // The software device has udma's limit on a READ's pieces, which no query reports.
-    let ledger = Ledger::over(&Device::software());
+    use wharfage::soft::API;
+    use wharfage::sys::urma::{Api, urma_context_t, urma_jetty_cfg_t, urma_jetty_t};
+
+    /// Makes a queue that takes fewer pieces than it was asked for.
+    unsafe extern "C" fn narrow(
+        context: *mut urma_context_t,
+        config: *mut urma_jetty_cfg_t,
+    ) -> *mut urma_jetty_t {
+        // SAFETY: the arguments are URMA's.
+        unsafe {
+            (*config).jfs_cfg.max_sge = 4;
+            (API.urma_create_jetty)(context, config)
+        }
+    }
+    static NARROW: Api = Api { urma_create_jetty: narrow, ..API };
+    // SAFETY: it is the software device, but for a refusal that URMA allows.
+    let ledger = Ledger::over(&unsafe { Device::list_from(&NARROW) }.unwrap()[0]);
     let Pair { mut near, far, target, remote } = Pair::new(&ledger.device);
     let mut config = QueueConfig::new(&near.context);
     config.send_pieces = 7;
@@ -102,11 +117,12 @@ fn a_chain_stops_at_the_request_that_the_device_refuses() {
         let into: Vec<_> = (0..pieces).map(|_| near.buffer(0, 8)).collect();
         Request::read(&target, into, &remote, 0).tag(pieces)
     };
-    let mut chain = Vec::from([6, 7, 1].map(read));
+    let (mut chain, too_many) = (Vec::from([4, 5, 1].map(read)), read(7));
     assert_is!(near.jetty.post_all(&mut chain), Err(Error::Call { code: libc::EINVAL, .. }));
-    assert_eq!(chain.remove(0).into_buffers().len(), 7);
+    assert_eq!(chain.remove(0).into_buffers().len(), 5);
     near.jetty.post_all(&mut chain).unwrap();
-    assert_eq!([near.sent(), near.sent()].map(|it| (it.tag, it.len)), [(6, 48), (1, 8)]);
+    assert_eq!([near.sent(), near.sent()].map(|it| (it.tag, it.len)), [(4, 32), (1, 8)]);
+    assert_refused(near.jetty.post(too_many), 7, "pieces of a READ is 7, but the limit is 6");
 
     ledger.fail("urma_post_jetty_send_wr", 0);
     assert_refused(near.jetty.post(Request::send(&target, near.buffer(0, 8))), 1, "urma_post");

@@ -255,3 +255,16 @@ fn many_senders_share_one_receive_queue() {
         });
     });
 }
+
+#[test]
+fn a_strong_write_waits_for_an_earlier_send_to_land() {
+    let Pair { mut near, mut far, target, remote } = Pair::new(&Device::software());
+    near.complete(Request::write(&target, &[1], &remote, 0)).check().unwrap();
+    near.jetty.post(Request::send(&target, b"first")).unwrap();
+    near.jetty.post(Request::write(&target, &[2], &remote, 0).order(Order::Strong)).unwrap();
+    assert!(near.jetty.wait_send(MOMENT).is_err());
+    assert_eq!(far.bytes(0, 1), [1]);
+    far.post_receive(0);
+    [near.sent(), near.sent(), far.received()].iter().for_each(|it| it.check().unwrap());
+    assert_eq!(far.bytes(0, 1), [2]);
+}

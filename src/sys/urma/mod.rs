@@ -42,6 +42,16 @@ pub mod wr_flag {
     pub const INLINE: u32 = 1 << 6;
 }
 
+/// Limits of the udma provider that no device query reports.
+pub mod udma {
+    /// Local pieces of a READ.
+    pub const MAX_READ_SGE: usize = 6;
+    /// Local pieces of a WRITE with an immediate.
+    pub const MAX_WRITE_IMM_SGE: usize = 12;
+    /// Inline bytes of a WRITE with an immediate.
+    pub const MAX_WRITE_IMM_INLINE: usize = 192;
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
