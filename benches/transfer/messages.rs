@@ -18,52 +18,76 @@ pub fn stamp(message: &mut [u8], number: u64) {
     }
 }
 
-/// Makes messages 0, 1, 2 and so on.
-pub struct Source {
-    /// Small messages are stamped several turns ahead. Copying bytes that were only just stored
-    /// stalls the core, which would be measured instead of the library.
-    ring: Vec<u8>,
-    size: usize,
-    last_slot: usize,
+/// Small messages are made beforehand, so that making them is not what is measured. Their numbers
+/// repeat, with an odd period so that no lap of a ring looks like the last.
+pub struct Numbers {
     next: u64,
+    period: u64,
+}
+
+const MAX_PREMADE: usize = 1024;
+
+impl Numbers {
+    pub fn new(size: usize) -> Self {
+        let period = if size > MAX_PREMADE { u64::MAX } else { (8192 / size.max(64) as u64) | 1 };
+        Self { next: 0, period }
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> u64 {
+        let number = self.next;
+        self.next = if number + 1 == self.period { 0 } else { number + 1 };
+        number
+    }
+}
+
+/// Makes the messages in turn.
+pub struct Source {
+    messages: Vec<u8>,
+    size: usize,
+    pub numbers: Numbers,
 }
 
 impl Source {
     pub fn new(size: usize) -> Self {
-        let slots = if size <= 1024 { 16 } else { 1 };
-        let mut ring = pattern(size).repeat(slots);
-        (0..slots).for_each(|slot| stamp(&mut ring[slot * size..][..size], slot as u64));
-        Self { ring, size, last_slot: slots - 1, next: 0 }
+        let numbers = Numbers::new(size);
+        let count = if size > MAX_PREMADE { 1 } else { numbers.period as usize };
+        let mut messages = pattern(size).repeat(count);
+        (0..count).for_each(|index| stamp(&mut messages[index * size..][..size], index as u64));
+        Self { messages, size, numbers }
     }
 
     #[inline]
     pub fn next(&mut self) -> &[u8] {
-        let Self { size, last_slot, next, .. } = *self;
-        let start_of = |number: u64| (number as usize & last_slot) * size;
-        let ahead = next + last_slot as u64;
-        self.next += 1;
-        stamp(&mut self.ring[start_of(ahead)..][..size], ahead);
-        &self.ring[start_of(next)..][..size]
+        let number = self.numbers.next();
+        if self.size <= MAX_PREMADE {
+            return &self.messages[number as usize * self.size..][..self.size];
+        }
+        stamp(&mut self.messages, number);
+        &self.messages
     }
 }
 
-/// Expects messages 0, 1, 2 and so on.
+/// Expects the messages in turn.
 pub struct Checker {
     expected: Vec<u8>,
     read_all: bool,
-    next: u64,
+    numbers: Numbers,
 }
 
 impl Checker {
     pub fn new(job: Job) -> Self {
-        Self { expected: pattern(job.size), read_all: job.read_all, next: 0 }
+        Self {
+            expected: pattern(job.size),
+            read_all: job.read_all,
+            numbers: Numbers::new(job.size),
+        }
     }
 
     /// Compares the length and the stamps, and every byte of the `last` message of a round.
     #[inline]
     pub fn check(&mut self, message: &[u8], last: bool) -> Result {
-        let (number, len) = (self.next, self.expected.len());
-        self.next += 1;
+        let (number, len) = (self.numbers.next(), self.expected.len());
         let bytes = number.to_le_bytes();
         let right = message.len() == len
             && match message.first_chunk() {

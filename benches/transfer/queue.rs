@@ -29,6 +29,7 @@ pub fn prepare(job: Job, session: &mut Session) -> Result<Round> {
     }))
 }
 
+#[inline(never)]
 fn produce(queue: &mut QueChan, source: &mut Source, count: u64, per_call: usize) -> Result {
     if per_call == 1 {
         return (0..count).try_for_each(|_| Ok(queue.enqueue(source.next())?));
@@ -41,6 +42,7 @@ fn produce(queue: &mut QueChan, source: &mut Source, count: u64, per_call: usize
     Ok(())
 }
 
+#[inline(never)]
 fn consume(queue: &mut QueChan, checker: &mut Checker, mut left: u64, per_call: usize) -> Result {
     while left > 0 && per_call == 1 {
         left -= 1;

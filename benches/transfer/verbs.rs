@@ -99,7 +99,7 @@ impl TwoSided {
         }
         self.reap_while(|test| test.free.is_empty())?;
         let mut buffer = self.free.pop().ok_or("no buffer")?;
-        stamp(&mut buffer, self.sent - 1);
+        stamp(&mut buffer, self.source.numbers.next());
         Ok(self.ends.jetty.post(Request::send(&self.ends.target, buffer))?)
     }
 
@@ -109,8 +109,7 @@ impl TwoSided {
         for _ in 0..count / batch as u64 {
             self.reap_while(|test| test.free.len() < batch)?;
             for mut buffer in self.free.drain(self.free.len() - batch..) {
-                stamp(&mut buffer, self.sent);
-                self.sent += 1;
+                stamp(&mut buffer, self.source.numbers.next());
                 requests.push(Request::send(&target, buffer));
             }
             self.ends.jetty.post_all(&mut requests)?;

@@ -23,6 +23,8 @@ use crate::urma::{Access, Context, Jetty, Jfce, QueueConfig};
 const HANDSHAKE_TIME: Duration = Duration::from_secs(1);
 /// How long calls that do not wait rely on WRITEs for news of room, before they use the socket.
 const TRUST_IN_WRITES: Duration = Duration::from_millis(1);
+/// Two requests to a message, and a completion for every half of the queue.
+const SEND_DEPTH: usize = 1024;
 /// Kept free in the lane: the frame that ends the stream, and the zero word after it.
 const RESERVE: u64 = 2 * WORD as u64;
 
@@ -76,6 +78,7 @@ impl Sender {
         (config.send_pieces, config.receive_pieces, config.receive_depth) = (1, 1, 1);
         let mut least = config.clone();
         least.send_depth = 1;
+        config.send_depth = SEND_DEPTH.min(limits.max_send_depth).min(limits.max_jfc_depth - 1);
         let anchor = Jetty::with_config(&jfce, &least)?;
         let feedback = Lendable::new(context, WORD, Access::ReadWrite)?;
         let address =

@@ -4,7 +4,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::request::{Request, prepare_to_write};
+use super::request::{Request, order_write};
 use crate::memory::{SHORT_COPY, copy_short};
 use crate::sys::urma::{wr_flag::*, *};
 
@@ -101,7 +101,7 @@ impl Shortcut {
                 return false;
             }
             let mapped = self.mapped_at + offset as usize;
-            prepare_to_write(flags, mapped, len as usize);
+            order_write(flags);
             copy_short(
                 from.addr as *const u8,
                 std::ptr::with_exposed_provenance_mut(mapped),
