@@ -159,7 +159,7 @@ fn report(job: Job, seconds: f64) -> Value {
     if latency {
         println!("{:>12.1} ns", seconds * 1e9);
     } else {
-        println!("{:>12.4} M/s {:>9.3} GB/s", rate / 1e6, bytes / 1e9);
+        println!("{:>12.6} M/s {:>9.3} GB/s", rate / 1e6, bytes / 1e9);
     }
     let mut result = job.to_json();
     result["latency_ns"] = json!(latency.then_some(seconds * 1e9));

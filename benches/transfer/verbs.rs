@@ -246,7 +246,7 @@ impl OneSided {
             }
         }
         self.ends.wait_for_room(self.ends.config.send_depth)?;
-        self.verify(&self.exposed, if self.flag == 0 { 8 } else { 0 })
+        self.verify(&self.exposed, if self.ends.job.size == 8 { 8 } else { 0 })
     }
 
     fn ping(&mut self, last: bool) -> Result {
