@@ -18,9 +18,6 @@ use crate::urma::{Access, Jfce, Segment};
 /// The value of `Shared::needed` while the sender waits for nothing.
 const NOBODY: u64 = u64::MAX;
 
-/// Longer frames are written by a copy that keeps many cache misses in flight by itself.
-const MAX_CLAIMED: usize = 8 << 10;
-
 /// What the application's thread and the agent share.
 #[repr(align(128))]
 struct Shared {
@@ -199,6 +196,12 @@ impl Receiver {
         }))
     }
 
+    /// How much of the lane the message that a poll has found takes.
+    #[inline(always)]
+    pub fn frame_len(&self) -> usize {
+        self.body_len
+    }
+
     /// The message that a poll has found.
     #[inline(always)]
     pub fn message(&self) -> &[u8] {
@@ -212,9 +215,7 @@ impl Receiver {
     #[inline(always)]
     pub fn release(&mut self) {
         let size = frame_size(self.body_len);
-        if size <= MAX_CLAIMED {
-            self.claim_lines(size);
-        }
+        self.claim_lines(size);
         self.head += size as u64;
         // Also keeps the reads of the frame ahead of the WRITE that gives its room back, on Arm.
         self.shared.head.store(self.head, Release);

@@ -110,8 +110,9 @@ impl Consumer {
     /// The item that has been found in the lane whose turn it is.
     #[inline(always)]
     fn item(&mut self) -> Item<'_> {
-        self.respite.run += 1;
-        Item(&mut self.lanes[self.turn])
+        let lane = &mut self.lanes[self.turn];
+        self.respite.count(lane.receiver.frame_len());
+        Item(lane)
     }
 
     #[inline(always)]

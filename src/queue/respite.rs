@@ -2,7 +2,7 @@
 //!
 //! Polling takes the cache line that the producer is writing, and in lockstep every item costs a
 //! transfer of that line. So the consumer stays away for a few microseconds, for as long as that is
-//! seen to pay. Lone items, bursts and streams below 4 million items a second get no respite to
+//! seen to pay. Lone items, bursts and streams below 4 million items or 1 GB a second get no respite to
 //! speak of, and so keep their latency.
 
 use std::time::{Duration, Instant};
@@ -17,13 +17,19 @@ const COOL_DOWN: u32 = 16;
 #[derive(Default)]
 pub(super) struct Respite {
     /// The items taken since the queue was last empty.
-    pub run: u64,
+    run: u64,
     last_run: u64,
     last_ns: u64,
     cool_down: u32,
 }
 
 impl Respite {
+    /// A long item counts as one more for every 256 bytes.
+    #[inline(always)]
+    pub fn count(&mut self, len: usize) {
+        self.run += 1 + len as u64 / 256;
+    }
+
     /// Call when the queue is found empty. True if it stayed away, so that it is time to look again.
     #[inline]
     pub fn take(&mut self) -> bool {
