@@ -5,8 +5,9 @@ use std::ffi::c_void;
 
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
 
-/// Up to here, a copy makes no call.
-pub(crate) const SHORT_COPY: usize = 256;
+/// Up to here, a copy makes no call. `memmove` is up to half as fast on a stream of bytes that were
+/// only just written.
+pub(crate) const SHORT_COPY: usize = 9 << 10;
 
 /// Copies as if byte by byte with relaxed atomics: a race or an overlap gives mixed bytes, not
 /// undefined behaviour. An aligned 8-byte copy lands whole.
@@ -67,17 +68,5 @@ pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
         while done < len {
             step!(1);
         }
-    }
-}
-
-/// Asks for the cache line at `address`, to write it soon. Any address will do.
-#[inline(always)]
-pub(crate) fn prefetch_for_write(address: usize) {
-    // SAFETY: a prefetch neither faults nor changes memory.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
-        #[cfg(target_arch = "aarch64")]
-        asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
 }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-pub(crate) use copy::{SHORT_COPY, copy, copy_short, prefetch_for_write};
+pub(crate) use copy::{SHORT_COPY, copy, copy_short};
 
 use crate::sync::lock;
 

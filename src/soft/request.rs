@@ -11,12 +11,8 @@ use super::device::*;
 use super::object;
 use super::peer::Target;
 use super::segment::{Window, allows_local};
-use crate::memory::{copy, prefetch_for_write};
+use crate::memory::copy;
 use crate::sys::urma::{udma::*, wr_flag::*, *};
-
-/// How far beyond a WRITE its successors' cache line is asked for. It doubles a stream of 1 KiB
-/// WRITEs between dies; short ones are better left to the processor.
-const WRITE_AHEAD: usize = 1024;
 
 /// What a send queue accepts.
 #[derive(Clone, Copy)]
@@ -163,7 +159,6 @@ impl<'a> Request<'a> {
         let Some(mapped) = window.locate(remote.addr, self.len, !read) else { return denied };
         if !read {
             order_write(self.flags);
-            prefetch_for_write(mapped.addr() + self.len as usize + WRITE_AHEAD);
         } else if self.flags & PLACE_ORDER == urma_place_order::URMA_STRONG_ORDER.0 {
             fence(SeqCst);
         }
