@@ -196,9 +196,9 @@ impl Receiver {
         }))
     }
 
-    /// How much of the lane the message that a poll has found takes.
+    /// The body length of the frame that a poll has found: for a large message, of its offer.
     #[inline(always)]
-    pub fn frame_len(&self) -> usize {
+    pub fn body_len(&self) -> usize {
         self.body_len
     }
 

@@ -70,3 +70,24 @@ pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sanitizers cannot see into assembly.
+    #[test]
+    fn every_length_is_copied_and_no_byte_beside_it() {
+        let from: Vec<u8> = (0..SHORT_COPY + 64).map(|index| (index % 251) as u8).collect();
+        for len in (0..200).chain(SHORT_COPY - 40..SHORT_COPY + 40) {
+            for (source, start) in [(0, 32), (3, 32), (0, 37), (5, 41)] {
+                let mut to = vec![0xff; start + len + 32];
+                let mut expected = to.clone();
+                expected[start..][..len].copy_from_slice(&from[source..][..len]);
+                // SAFETY: both ranges are inside their vectors.
+                unsafe { copy(from.as_ptr().add(source), to.as_mut_ptr().add(start), len) };
+                assert!(to == expected, "{len} bytes from {source} to {start}");
+            }
+        }
+    }
+}

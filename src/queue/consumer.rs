@@ -111,7 +111,7 @@ impl Consumer {
     #[inline(always)]
     fn item(&mut self) -> Item<'_> {
         let lane = &mut self.lanes[self.turn];
-        self.respite.count(lane.receiver.frame_len());
+        self.respite.count(lane.receiver.body_len());
         Item(lane)
     }
 
