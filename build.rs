@@ -1,13 +1,26 @@
-//! With the feature `bindgen`, generates the bindings that are otherwise taken from `src/sys`.
+//! Generates the bindings that are not taken from `src/sys`.
 
+#[cfg(all(feature = "ascend", feature = "bindgen"))]
+#[path = "build/ascend.rs"]
+mod ascend;
+#[cfg(any(feature = "bindgen", feature = "doca"))]
+#[path = "build/bindings.rs"]
+mod bindings;
+#[cfg(feature = "doca")]
+#[path = "build/doca.rs"]
+mod doca;
 #[cfg(feature = "bindgen")]
-#[path = "build/generate.rs"]
-mod generate;
+#[path = "build/urma.rs"]
+mod urma;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(vendor_urma, old_urma_headers)");
+    println!("cargo::rustc-check-cfg=cfg(vendor_urma, old_urma_headers, vendor_ascend)");
     #[cfg(feature = "bindgen")]
-    generate::write_bindings()?;
+    urma::build()?;
+    #[cfg(all(feature = "ascend", feature = "bindgen"))]
+    ascend::build()?;
+    #[cfg(feature = "doca")]
+    doca::build()?;
     Ok(())
 }

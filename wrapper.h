@@ -1,6 +1,13 @@
-/* What bindgen reads: the vendor's headers if the build was pointed at them, else ours. */
-#ifdef WHARFAGE_VENDOR_URMA
+/* What bindgen reads, one interface at a time: the vendor's headers if the build was pointed at
+ * them, else ours. */
+#if defined(WHARFAGE_VENDOR_URMA)
 #include <urma_api.h>
-#else
+#elif defined(WHARFAGE_URMA)
 #include "include/urma.h"
+#elif defined(WHARFAGE_VENDOR_ASCEND)
+#include <ascend_hal.h>
+#elif defined(WHARFAGE_ASCEND)
+#include "include/ascend.h"
+#elif defined(WHARFAGE_DOCA)
+#include "src/sys/doca/shim.h"
 #endif

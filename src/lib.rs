@@ -4,6 +4,10 @@
 //! - [`QueChan`] is a reliable queue between processes.
 //! - [`urma`] has the verbs beneath it, such as [`Jetty`], on UB hardware or a software device.
 
+#[cfg(feature = "ascend")]
+pub mod ascend;
+#[cfg(feature = "cuda")]
+pub mod gpu;
 mod link;
 mod memory;
 pub mod packet;

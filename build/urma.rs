@@ -1,14 +1,14 @@
-//! Runs bindgen over `wrapper.h`.
+//! The URMA bindings.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use bindgen::{Builder, CodegenConfig, EnumVariation, Formatter, MacroTypeVariation};
+use bindgen::{Builder, CodegenConfig};
 
 /// Writes the bindings that the crate includes into `OUT_DIR`, and those of `include/`, which
 /// tests/abi holds against the committed ones, into `OUT_DIR/own`.
-pub fn write_bindings() -> Result<(), Box<dyn Error>> {
+pub fn build() -> Result<(), Box<dyn Error>> {
     let vendor = vendor_folder()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     write_parts(vendor.as_deref(), &out)?;
@@ -47,25 +47,11 @@ fn write_parts(vendor: Option<&Path>, out: &Path) -> Result<(), Box<dyn Error>> 
     Ok(())
 }
 
-/// The options that make the output the same on x86_64 and aarch64, with any rustfmt or none.
 fn builder(vendor: Option<&Path>) -> Builder {
-    let builder = bindgen::builder()
-        .header(concat!(env!("CARGO_MANIFEST_DIR"), "/wrapper.h"))
-        .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
-        .allowlist_item("urma_.*|URMA_.*")
-        // Their sizes differ between architectures; the libc crate knows both.
-        .blocklist_type("_*pthread_.*|__atomic_wide_counter.*")
-        .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: false })
-        .default_macro_constant_type(MacroTypeVariation::Unsigned)
-        .derive_default(true)
-        .formatter(Formatter::Prettyplease)
-        .generate_comments(false)
-        .layout_tests(false)
-        .use_core();
     match vendor {
-        Some(folder) => {
-            builder.clang_args(["-DWHARFAGE_VENDOR_URMA", &format!("-I{}", folder.display())])
-        }
-        None => builder,
+        Some(folder) => crate::bindings::builder("WHARFAGE_VENDOR_URMA")
+            .clang_arg(format!("-I{}", folder.display())),
+        None => crate::bindings::builder("WHARFAGE_URMA"),
     }
+    .allowlist_item("urma_.*|URMA_.*")
 }

@@ -1,0 +1,5 @@
+//! Bindings.
+
+pub fn build() -> Result<(), Box<dyn std::error::Error>> {
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! The software device as `liburma.so.0`.
