@@ -29,7 +29,7 @@ impl Read for Endless {
 /// The allocations and the growth in bytes over 100 MB of frames, after a warm-up.
 fn steady_state(capture: Vec<u8>, repeat_from: u64) -> (usize, usize) {
     let port = Port::from_reader(Endless { capture: Cursor::new(capture), repeat_from });
-    let (mut queues, mut leaf) = (queues(&port, 4), FlowPipe::new(&port));
+    let (mut queues, mut leaf) = (queues(&port, 4), FlowPipe::new(&port).unwrap());
     for src_port in 0..100 {
         leaf.add(0, Match::any().src_port(src_port), Action::queue(&queues[0])).unwrap();
     }

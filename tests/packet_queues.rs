@@ -92,13 +92,13 @@ fn a_long_file_delivers_its_rare_matches() {
 fn a_slow_consumer_makes_the_source_wait() {
     let (port, mut queues) = busy_port(&[1]);
     wait_for_stall(&mut queues[0]);
-    let stalled = port.stats();
+    let stalled = port.stats().unwrap();
     assert!(stalled.frames < MANY / 4 && stalled.waiting == stalled.frames);
     assert!(queues[0].recv_timeout(MOMENT).unwrap().unwrap().is_empty());
-    assert_eq!(port.stats(), stalled);
+    assert_eq!(port.stats().unwrap(), stalled);
 
     assert_complete_and_ordered(numbers_by_queue(&mut queues));
-    assert_eq!((port.stats().delivered, port.stats().dropped.total()), (MANY, 0));
+    assert_eq!((port.stats().unwrap().delivered, port.stats().unwrap().dropped.total()), (MANY, 0));
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn dropping_a_full_queue_frees_the_others_and_counts_its_frames() {
     wait_for_stall(&mut queues[1]);
     queues.pop();
     assert_eq!(numbers_by_queue(&mut queues)[0].len() as u64, MANY / 64);
-    let stats = port.stats();
+    let stats = port.stats().unwrap();
     assert_eq!((stats.delivered, stats.dropped.queue_closed), (MANY / 64, MANY - MANY / 64));
 }
 
@@ -118,7 +118,7 @@ fn stopping_delivers_exactly_what_was_steered() {
     let (port, mut queues) = busy_port(&[1]);
     wait_for_stall(&mut queues[0]);
     port.stop();
-    let steered = port.stats().frames;
+    let steered = port.stats().unwrap().frames;
     assert!(steered < MANY);
     assert!(numbers_by_queue(&mut queues)[1].iter().copied().eq(1..=steered));
 }
@@ -127,7 +127,7 @@ fn stopping_delivers_exactly_what_was_steered() {
 fn nothing_is_steered_before_the_first_receive() {
     let (port, mut queues) = busy_port(&[0]);
     thread::sleep(MOMENT);
-    assert_eq!(port.stats().frames, 0);
+    assert_eq!(port.stats().unwrap().frames, 0);
     port.stop();
     assert!(queues[0].recv().unwrap().is_none());
 }

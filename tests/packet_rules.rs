@@ -37,22 +37,22 @@ fn impossible_rules_are_refused_with_the_reason() {
 fn actions_must_name_live_handles_of_the_same_port() {
     let (port, other) = (port_of(vec![]), port_of(vec![]));
     let mut root = FlowPipe::root(&port);
-    let (foreign_queue, foreign_pipe) = (catch_all(&other), FlowPipe::new(&other));
+    let (foreign_queue, foreign_pipe) = (catch_all(&other), FlowPipe::new(&other).unwrap());
     let gone = Action::rss(&queues(&port, 2));
     for action in [Action::queue(&foreign_queue), gone] {
         assert!(matches!(root.add(0, Match::any(), action), Err(Error::UnknownQueue)));
     }
-    let gone = Action::pipe(&FlowPipe::new(&port));
+    let gone = Action::pipe(&FlowPipe::new(&port).unwrap());
     for action in [Action::pipe(&foreign_pipe), gone] {
         assert!(matches!(root.set_miss(action), Err(Error::UnknownPipe)));
     }
-    assert!(matches!(root.set_miss(Action::rss([])), Err(Error::NoQueues)));
+    assert!(matches!(root.set_miss(Action::rss(&[] as &[RxQueue])), Err(Error::NoQueues)));
 }
 
 #[test]
 fn cycles_are_refused_until_the_link_is_gone() {
     let port = port_of(vec![]);
-    let [mut a, mut b, mut c] = [(); 3].map(|()| FlowPipe::new(&port));
+    let [mut a, mut b, mut c] = [(); 3].map(|()| FlowPipe::new(&port).unwrap());
     let links = [Match::udp4(), Match::udp6()].map(|udp| a.add(0, udp, Action::pipe(&b)).unwrap());
     b.set_miss(Action::pipe(&c)).unwrap();
     for target in [c.id(), FlowPipe::root(&port).id()] {
@@ -70,7 +70,7 @@ fn cycles_are_refused_until_the_link_is_gone() {
 fn a_pipe_lasts_while_an_action_leads_to_it() {
     let port = port_of(pcap_of([udp4(1, 1), udp4(1, 2), udp4(1, 3), vec![0; 9]]));
     let mut queue = queues(&port, 1);
-    let (mut root, mut leaf) = (FlowPipe::root(&port), FlowPipe::new(&port));
+    let (mut root, mut leaf) = (FlowPipe::root(&port), FlowPipe::new(&port).unwrap());
     let to_leaf = Action::pipe(&leaf);
     leaf.add(0, Match::any().dst_port(2), Action::queue(&queue[0])).unwrap();
     leaf.set_miss(Action::Drop).unwrap();
@@ -78,9 +78,9 @@ fn a_pipe_lasts_while_an_action_leads_to_it() {
     drop(leaf);
 
     assert_eq!(numbers_by_queue(&mut queue), [[2]]);
-    let stats = port.stats();
+    let stats = port.stats().unwrap();
     assert_eq!((stats.frames, stats.delivered, stats.discarded, stats.passed), (4, 1, 2, 1));
-    assert_eq!(root.miss_counters(), Counters { packets: 1, bytes: 9 });
+    assert_eq!(root.miss_counters().unwrap(), Counters { packets: 1, bytes: 9 });
     assert_eq!(root.remove(link).unwrap(), Counters { packets: 3, bytes: 192 });
     assert!(matches!(root.set_miss(to_leaf), Err(Error::UnknownPipe)));
 }
@@ -265,7 +265,7 @@ proptest! {
             counters.bytes += data.len() as u64;
         }
         prop_assert_eq!(numbers_by_queue(&mut queues), expected);
-        prop_assert_eq!(root.miss_counters(), missed);
+        prop_assert_eq!(root.miss_counters().unwrap(), missed);
         for (id, _, counters) in kept {
             prop_assert_eq!(root.counters(id).unwrap(), counters);
         }

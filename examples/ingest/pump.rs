@@ -37,7 +37,7 @@ pub fn run(
         }
         batch.commit()?;
     };
-    let was_capture = port.stats().frames > 0
+    let was_capture = port.stats().is_ok_and(|stats| stats.frames > 0)
         || matches!(fault, None | Some(packet::Error::Truncated { offset: 1.., .. }));
     if was_capture {
         channel.enqueue(item::SOURCE_IS_GOOD)?;

@@ -66,11 +66,11 @@ pub fn run(options: &Options) -> Result<()> {
 
     let mut progress = Progress::new();
     let (end, delivered) = supervise(&port, options.seconds, &events, &mut checker, || {
-        progress.show(started.elapsed(), || port.stats());
+        progress.show(started.elapsed(), || port.stats().unwrap_or_default());
     })?;
     drop(progress);
 
-    let (stats, matched, time) = (port.stats(), pipe.counters(rule)?, started.elapsed());
+    let (stats, matched, time) = (port.stats()?, pipe.counters(rule)?, started.elapsed());
     let reported = match end.was_capture {
         true => report.finish(&Totals { stats, matched, delivered, time }),
         false => Ok(()),

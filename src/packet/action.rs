@@ -19,6 +19,12 @@ impl QueueId {
     }
 }
 
+impl From<&RxQueue> for QueueId {
+    fn from(queue: &RxQueue) -> Self {
+        queue.id()
+    }
+}
+
 /// Names a [`FlowPipe`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PipeId {
@@ -57,7 +63,7 @@ pub enum Action {
     },
     /// On to another pipe's rules.
     Pipe(PipeId),
-    /// Nowhere.
+    /// Nowhere. With [`Backend::Socket`](super::Backend::Socket) the kernel still gets its copy.
     Drop,
     /// Leaves the frame unclaimed, as if the port were not there. A capture skips it.
     #[default]
@@ -66,13 +72,13 @@ pub enum Action {
 
 impl Action {
     /// Sends to this queue.
-    pub fn queue(queue: &RxQueue) -> Self {
-        Self::Queue(queue.id())
+    pub fn queue(queue: impl Into<QueueId>) -> Self {
+        Self::Queue(queue.into())
     }
 
     /// Spreads flows over these queues by addresses and ports.
-    pub fn rss<'a>(queues: impl IntoIterator<Item = &'a RxQueue>) -> Self {
-        let queues = queues.into_iter().map(RxQueue::id).collect();
+    pub fn rss(queues: impl IntoIterator<Item: Into<QueueId>>) -> Self {
+        let queues = queues.into_iter().map(Into::into).collect();
         Self::Rss { queues, fields: RssFields::default() }
     }
 

@@ -6,17 +6,17 @@ use std::iter::FusedIterator;
 use super::{Frame, LinkType, MAX_FRAME_LEN, QueueId};
 
 /// A batch is full at this many frames, or once it has this many bytes.
-const BATCH_FRAMES: usize = 4096;
-const BATCH_BYTES: usize = 256 * 1024;
+pub(crate) const BATCH_FRAMES: usize = 4096;
+pub(crate) const BATCH_BYTES: usize = 256 * 1024;
 
 /// A frame without its bytes, which follow those of the frame before.
 #[derive(Clone, Copy)]
-struct Descriptor {
-    number: u64,
-    timestamp_ns: u64,
-    len: u32,
-    original_len: u32,
-    link_type: LinkType,
+pub(crate) struct Descriptor {
+    pub number: u64,
+    pub timestamp_ns: u64,
+    pub len: u32,
+    pub original_len: u32,
+    pub link_type: LinkType,
 }
 
 /// Copies of frames, in buffers that are allocated once and then go round. The default has none.
@@ -67,6 +67,21 @@ impl Batch {
         self.descriptors.first().map(|descriptor| descriptor.number)
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Keeps the first frames, as many as fit in `frames` and `bytes`. Returns how many it dropped.
+    pub fn trim_to(&mut self, frames: usize, bytes: usize) -> u64 {
+        let before = self.len();
+        while (self.len() > frames || self.bytes() > bytes)
+            && let Some(last) = self.descriptors.pop()
+        {
+            self.bytes.truncate(self.bytes() - last.len as usize);
+        }
+        (before - self.len()) as u64
+    }
+
     pub fn clear(&mut self) {
         self.descriptors.clear();
         self.bytes.clear();
@@ -99,6 +114,12 @@ impl<'a> Burst<'a> {
     /// The queue that the frames were sent to.
     pub fn queue(&self) -> QueueId {
         self.queue
+    }
+
+    /// The frames' descriptors, and their bytes end to end.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub(crate) fn packed(&self) -> (&'a [Descriptor], &'a [u8]) {
+        (&self.batch.descriptors, &self.batch.bytes)
     }
 
     /// The frames.

@@ -6,63 +6,60 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, mpsc};
 use std::time::Duration;
 use std::{process, thread};
 
-use super::fanout::{Fanout, lock};
-use super::steering::Steering;
+use super::backend::{Interrupt, Parts, Source};
+use super::fanout::{Fanout, Overflow};
+use super::live::Host;
+use super::rules::Rules;
 use super::{Error, Result};
+use crate::sync::lock;
 
-/// How long dropping a port waits for its thread. Only a read that cannot be interrupted takes it.
-const EXIT_WAIT: Duration = Duration::from_millis(100);
+/// How long dropping a port waits for a thread that may be in a read that cannot be interrupted.
+const READ_WAIT: Duration = Duration::from_millis(100);
+/// How long it waits for a thread that was interrupted.
+const EXIT_WAIT: Duration = Duration::from_secs(10);
 
 /// Waking a consumer costs a tenth of a round, so a source that cannot idle does it less often.
 const ROUNDS_PER_WAKE: u64 = 8;
 
-/// A source of frames, driven by the port's thread.
-pub(super) trait Backend: Send {
-    /// Blocks until there may be frames to feed. Returns `false` at the end of the source.
-    fn wait(&mut self) -> Result<bool>;
-
-    /// Whether `wait` can take as long as some other party likes, as on a pipe.
-    fn can_idle(&self) -> bool;
-
-    /// Steers the frames at hand until they run out or `steering` ends the round. Never blocks.
-    fn feed(&mut self, steering: &mut Steering) -> Result<()>;
-}
-
-/// Makes a back end's `wait` return, from another thread.
-pub(super) type Interrupt = Box<dyn Fn() + Send + Sync>;
-
-/// Lock order: `turnstile`, `steering`, then the lock inside `fanout`.
+/// Lock order: `turnstile`, `rules`, then the lock inside `fanout`.
 struct Shared {
     turnstile: Mutex<()>,
-    steering: Mutex<Steering>,
+    rules: Mutex<Rules>,
     fanout: Fanout,
 }
 
 impl Shared {
     /// A mutex is not fair: without the turnstile, the thread would start round after round before
     /// a caller that is waiting had woken.
-    fn steering(&self) -> MutexGuard<'_, Steering> {
+    fn rules(&self) -> MutexGuard<'_, Rules> {
         let _turn = lock(&self.turnstile);
-        lock(&self.steering)
+        lock(&self.rules)
     }
 
-    fn pump(&self, backend: &mut dyn Backend) -> Result<()> {
+    fn pump(&self, source: &mut dyn Source) -> Result<()> {
         let mut rounds = 0_u64;
-        while backend.wait()? {
+        while source.wait()? {
             // Waiting before the round means that nothing blocks while the rules are locked, and
             // that whoever holds them sees every counted frame in its queue.
             self.fanout.wait_for_room();
-            let mut steering = self.steering();
-            if self.fanout.has_ended() {
+            let mut rules = self.rules();
+            if self.fanout.end().is_some() {
                 break;
             }
-            let fed = backend.feed(&mut steering);
+            let fed = source.feed(&mut rules.steering);
             rounds += 1;
-            let wake = backend.can_idle() || rounds.is_multiple_of(ROUNDS_PER_WAKE);
-            self.fanout.publish(&mut steering.staged, wake);
+            let wake = source.can_idle() || rounds.is_multiple_of(ROUNDS_PER_WAKE);
+            self.fanout.publish(&mut rules.steering.staged, wake);
             fed?;
         }
         Ok(())
+    }
+
+    /// Ends the stream between two rounds. The first end stands.
+    fn finish(&self, end: Result<()>) {
+        let mut rules = self.rules();
+        rules.stop();
+        self.fanout.finish(end);
     }
 }
 
@@ -71,32 +68,36 @@ pub(super) struct Engine {
     shared: Arc<Shared>,
     interrupt: Option<Interrupt>,
     start: Once,
-    idle_backend: Mutex<Option<Box<dyn Backend>>>,
-    /// Disconnects when the thread has dropped the back end.
+    idle_source: Mutex<Option<Box<dyn Source>>>,
+    /// Disconnects when the thread has dropped the source.
     exited: Mutex<Option<mpsc::Receiver<()>>>,
     owner_pid: u32,
+    /// `None` for a capture.
+    pub host: Option<Host>,
 }
 
 impl Engine {
-    pub fn new(backend: Box<dyn Backend>, interrupt: Option<Interrupt>) -> Self {
+    pub fn new(parts: Parts, overflow: Overflow, host: Option<Host>) -> Self {
+        let Parts { source, offload, interrupt } = parts;
         static PORTS: AtomicU32 = AtomicU32::new(0);
-        let steering = Mutex::new(Steering::new(PORTS.fetch_add(1, Ordering::Relaxed)));
+        let rules = Mutex::new(Rules::new(PORTS.fetch_add(1, Ordering::Relaxed), offload));
         Self {
             shared: Arc::new(Shared {
                 turnstile: Mutex::new(()),
-                steering,
-                fanout: Fanout::default(),
+                rules,
+                fanout: Fanout::new(overflow),
             }),
             interrupt,
             start: Once::new(),
-            idle_backend: Mutex::new(Some(backend)),
+            idle_source: Mutex::new(Some(source)),
             exited: Mutex::new(None),
             owner_pid: process::id(),
+            host,
         }
     }
 
-    pub fn steering(&self) -> MutexGuard<'_, Steering> {
-        self.shared.steering()
+    pub fn rules(&self) -> MutexGuard<'_, Rules> {
+        self.shared.rules()
     }
 
     pub fn fanout(&self) -> &Fanout {
@@ -112,27 +113,25 @@ impl Engine {
     /// Starts the thread, the first time.
     pub fn start(&self) {
         self.start.call_once(|| {
-            let Some(mut backend) = lock(&self.idle_backend).take() else { return };
+            let Some(mut source) = lock(&self.idle_source).take() else { return };
             let shared = Arc::clone(&self.shared);
             let (running, exited) = mpsc::channel();
             *lock(&self.exited) = Some(exited);
             let spawned = thread::Builder::new().name("wharfage-port".into()).spawn(move || {
-                let end = catch_unwind(AssertUnwindSafe(|| shared.pump(backend.as_mut())));
-                shared.fanout.finish(end.unwrap_or(Err(Error::SourcePanicked)));
-                drop((backend, shared, running));
+                let end = catch_unwind(AssertUnwindSafe(|| shared.pump(source.as_mut())));
+                shared.finish(end.unwrap_or(Err(Error::SourcePanicked)));
+                drop((source, shared, running));
             });
             if let Err(cause) = spawned {
-                self.fanout().finish(Err(Error::Spawn(cause.into())));
+                self.shared.finish(Err(Error::Spawn(cause.into())));
             }
         });
     }
 
     pub fn stop(&self) {
-        let between_rounds = self.steering();
-        self.fanout().finish(Ok(()));
-        drop(between_rounds);
+        self.shared.finish(Ok(()));
         // A port that has not started never will.
-        drop(lock(&self.idle_backend).take());
+        drop(lock(&self.idle_source).take());
         if let Some(interrupt) = &self.interrupt {
             interrupt();
         }
@@ -142,13 +141,17 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         if self.is_forked() {
+            // A back end's teardown would reach the NIC that the parent is using.
+            std::mem::forget(Arc::clone(&self.shared));
             return;
         }
         self.stop();
+        let wait = if self.interrupt.is_some() { EXIT_WAIT } else { READ_WAIT };
         if let Some(exited) = lock(&self.exited).take()
-            && exited.recv_timeout(EXIT_WAIT) == Err(mpsc::RecvTimeoutError::Timeout)
+            && exited.recv_timeout(wait) == Err(mpsc::RecvTimeoutError::Timeout)
         {
             tracing::debug!("the port's thread is still in a read; it ends when that returns");
         }
+        self.rules().close();
     }
 }

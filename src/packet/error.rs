@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{PRIORITIES, RuleId};
+use super::{Backend, PRIORITIES, RuleId};
 
 /// The result of a call in this module.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -98,4 +98,73 @@ pub enum Error {
     /// Queue numbers have 16 bits and are not reused.
     #[error("the port has already created 65536 queues")]
     TooManyQueues,
+    /// A setting of a port, or a multicast address, is out of range.
+    #[error("{0}")]
+    InvalidSetting(String),
+    /// This build, back end or device cannot do what was asked.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The back end cannot express the rule or action. Nothing was changed.
+    #[error("the {backend} back end cannot express this: {reason}")]
+    Inexpressible {
+        /// Which back end.
+        backend: Backend,
+        /// What it lacks.
+        reason: String,
+    },
+    /// No interface or NIC has this name or address.
+    #[error("there is no interface `{name}`: {}", choose_from(known))]
+    UnknownInterface {
+        /// The name as given.
+        name: String,
+        /// Those that there are.
+        known: Vec<String>,
+    },
+    /// The interface is down, or has no carrier.
+    #[error("{name} {}", if *is_enabled {
+        "has no carrier: check its cable and the other end of the link".into()
+    } else {
+        format!("is down: run `ip link set {name} up`")
+    })]
+    LinkDown {
+        /// The interface.
+        name: String,
+        /// Whether it is set up, and so lacks only a carrier.
+        is_enabled: bool,
+    },
+    /// The interface was removed, or left the network namespace, while the port was open.
+    #[error("the interface {0} is gone")]
+    InterfaceGone(String),
+    /// The process lacks a privilege.
+    #[error("not permitted to {what}: run as root, or after `setcap {capabilities}+ep PROGRAM`")]
+    NotPermitted {
+        /// What was tried.
+        what: &'static str,
+        /// The capabilities that the back end needs, as `setcap` spells them.
+        capabilities: &'static str,
+    },
+    /// A system call failed.
+    #[error("cannot {what}: {cause}")]
+    System {
+        /// What was tried.
+        what: String,
+        /// What the system said.
+        cause: Arc<io::Error>,
+    },
+    /// A call into a vendor's library failed.
+    #[error("{call} failed with {name} ({code}): {detail}")]
+    Vendor {
+        /// The C function.
+        call: &'static str,
+        /// What it returned.
+        code: i32,
+        /// The vendor's name for the code.
+        name: String,
+        /// The vendor's description, and the fix if one is known.
+        detail: String,
+    },
+}
+
+fn choose_from(known: &[String]) -> String {
+    if known.is_empty() { "none was found".into() } else { format!("use {}", known.join(", ")) }
 }

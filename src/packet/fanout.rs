@@ -3,17 +3,21 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 
 use super::burst::Batch;
 use super::{PortStats, QueueId, Result};
+use crate::sync::{Wait, lock};
 
 /// Batches that may wait in one queue before the source must.
 const DEPTH: usize = 4;
 
-/// Locks, ignoring poison: a panic of the port's thread is reported as the end of its source.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// What happens when a queue is full.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Overflow {
+    /// The source waits.
+    Wait,
+    /// What would take the queue past either limit is dropped.
+    Drop { frames: usize, bytes: usize },
 }
 
 /// One queue's batches. That of a dropped queue has none.
@@ -21,6 +25,9 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct Lane {
     ready: VecDeque<Batch>,
     spare: Vec<Batch>,
+    /// The size of all that is ready.
+    frames: usize,
+    bytes: usize,
     /// The last stall that a receive on this queue gave way to.
     stall_seen: u64,
 }
@@ -28,10 +35,6 @@ struct Lane {
 impl Lane {
     fn is_full(&self) -> bool {
         self.ready.len() == DEPTH
-    }
-
-    fn waiting(&self) -> u64 {
-        self.ready.iter().map(|batch| batch.len() as u64).sum()
     }
 }
 
@@ -43,12 +46,7 @@ struct State {
     end: Option<Result<()>>,
     delivered: u64,
     abandoned: u64,
-}
-
-impl State {
-    fn is_stalled(&self) -> bool {
-        self.end.is_none() && self.lanes.iter().any(Lane::is_full)
-    }
+    overflowed: u64,
 }
 
 /// The consumer's end of a lane.
@@ -58,8 +56,8 @@ pub(super) struct Receiver {
     pub lent: Batch,
 }
 
-#[derive(Default)]
 pub(super) struct Fanout {
+    overflow: Overflow,
     state: Mutex<State>,
     /// Wakes consumers: frames, a stall or the end.
     news: Condvar,
@@ -68,27 +66,40 @@ pub(super) struct Fanout {
 }
 
 impl Fanout {
-    /// Adds the lane of `id`, which must be the next index.
+    pub fn new(overflow: Overflow) -> Self {
+        Self { overflow, state: Mutex::default(), news: Condvar::new(), room: Condvar::new() }
+    }
+
+    fn is_stalled(&self, state: &State) -> bool {
+        self.overflow == Overflow::Wait
+            && state.end.is_none()
+            && state.lanes.iter().any(Lane::is_full)
+    }
+
+    /// Adds the lane of `id`, which must be the newest queue.
     pub fn open(&self, id: QueueId) -> Receiver {
         let spare = (0..DEPTH).map(|_| Batch::allocate()).collect();
-        let lane = Lane { ready: VecDeque::with_capacity(DEPTH), spare, stall_seen: 0 };
-        lock(&self.state).lanes.push(lane);
+        let lane = Lane { ready: VecDeque::with_capacity(DEPTH), spare, ..Lane::default() };
+        let mut state = lock(&self.state);
+        // Queues in GPU memory take an index too.
+        state.lanes.resize_with(id.index(), Lane::default);
+        state.lanes.push(lane);
         Receiver { id, lent: Batch::allocate() }
     }
 
     pub fn close(&self, id: QueueId) {
         let mut state = lock(&self.state);
-        state.abandoned += mem::take(&mut state.lanes[id.index()]).waiting();
+        state.abandoned += mem::take(&mut state.lanes[id.index()]).frames as u64;
         self.room.notify_one();
     }
 
     /// Waits until every queue can take a batch, or the stream has ended.
     pub fn wait_for_room(&self) {
         let mut state = lock(&self.state);
-        if state.is_stalled() {
+        if self.is_stalled(&state) {
             state.stalls += 1;
             self.news.notify_all();
-            drop(self.room.wait_while(state, |state| state.is_stalled()));
+            drop(self.room.wait_while(state, |state| self.is_stalled(state)));
         }
     }
 
@@ -96,16 +107,25 @@ impl Fanout {
     /// Unless `wake` is set, sleeping consumers are left asleep until a queue has a whole batch.
     pub fn publish(&self, staged: &mut [Option<Batch>], mut wake: bool) {
         let mut state = lock(&self.state);
-        for (lane, batch) in state.lanes.iter_mut().zip(staged) {
-            let Some(batch) = batch.as_mut().filter(|batch| batch.len() > 0) else { continue };
+        let State { lanes, overflowed, .. } = &mut *state;
+        for (lane, batch) in lanes.iter_mut().zip(staged) {
+            let Some(batch) = batch else { continue };
+            if let Overflow::Drop { frames, bytes } = self.overflow {
+                *overflowed += batch.trim_to(frames - lane.frames, bytes - lane.bytes);
+            }
+            if batch.len() == 0 {
+                continue;
+            }
+            lane.frames += batch.len();
+            lane.bytes += batch.bytes();
             // Merging keeps a trickle of frames from filling a queue with near-empty batches.
             if !lane.ready.back().is_some_and(|last| last.has_room_for(batch)) {
                 wake |= !lane.ready.is_empty();
-                lane.ready.extend(lane.spare.pop());
+                lane.ready.push_back(lane.spare.pop().unwrap_or_else(Batch::allocate));
             }
             // A copy, not a swap: frames are staged in memory that stays in this core's cache.
             // Writing them one by one to memory that a consumer has read stalls on every line.
-            lane.ready.back_mut().expect("a lane that is not full has a spare batch").append(batch);
+            lane.ready.back_mut().expect("the lane has a batch with room").append(batch);
         }
         wake &= state.lanes.iter().any(|lane| !lane.ready.is_empty());
         drop(state);
@@ -121,8 +141,8 @@ impl Fanout {
         self.room.notify_one();
     }
 
-    pub fn has_ended(&self) -> bool {
-        lock(&self.state).end.is_some()
+    pub fn end(&self) -> Option<Result<()>> {
+        lock(&self.state).end.clone()
     }
 
     /// Lends the oldest batch that waits for any of `queues`, and returns that one's position;
@@ -131,7 +151,7 @@ impl Fanout {
         &self,
         queues: &mut [Q],
         receiver: fn(&mut Q) -> &mut Receiver,
-        deadline: Option<Instant>,
+        wait: Wait,
     ) -> Result<Option<usize>> {
         queues.iter_mut().for_each(|queue| receiver(queue).lent.clear());
         let mut state = lock(&self.state);
@@ -148,14 +168,14 @@ impl Fanout {
             }
             // The full queue may be this same thread's, so waiting could be a deadlock. Giving way
             // only once per stall keeps a thread that has just this queue from spinning.
-            if state.is_stalled() {
+            if self.is_stalled(&state) {
                 let stall = state.stalls;
                 let first = &mut state.lanes[receiver(&mut queues[0]).id.index()];
                 if mem::replace(&mut first.stall_seen, stall) != stall {
                     return Ok(Some(0));
                 }
             }
-            state = match deadline.map(|at| at.saturating_duration_since(Instant::now())) {
+            state = match wait.remaining() {
                 None => self.news.wait(state).unwrap_or_else(PoisonError::into_inner),
                 Some(left) if left.is_zero() => return Ok(Some(0)),
                 Some(left) => {
@@ -169,6 +189,8 @@ impl Fanout {
         let lane = &mut state.lanes[receiver.id.index()];
         let was_full = lane.is_full();
         if let Some(batch) = lane.ready.pop_front() {
+            lane.frames -= batch.len();
+            lane.bytes -= batch.bytes();
             lane.spare.push(mem::replace(&mut receiver.lent, batch));
         }
         state.delivered += receiver.lent.len() as u64;
@@ -178,12 +200,18 @@ impl Fanout {
         }
     }
 
-    /// Adds what became of the frames that reached a queue.
+    /// Adds what became of the frames that reached a queue, and sums up.
     pub fn complete(&self, mut stats: PortStats) -> PortStats {
         let state = lock(&self.state);
-        stats.delivered = state.delivered;
-        stats.waiting = state.lanes.iter().map(Lane::waiting).sum();
+        stats.delivered += state.delivered;
+        stats.waiting = state.lanes.iter().map(|lane| lane.frames as u64).sum();
         stats.dropped.queue_closed += state.abandoned;
+        stats.dropped.queue_full += state.overflowed;
+        stats.frames = stats.delivered
+            + stats.waiting
+            + stats.passed
+            + stats.discarded
+            + stats.dropped.total();
         stats
     }
 }

@@ -6,7 +6,7 @@ use super::key::Pattern;
 use super::table::Table;
 use super::{Action, Counters, Error, FlowKey, PipeId, QueueId, Result, RuleId};
 
-const ROOT: usize = 0;
+pub(super) const ROOT: usize = 0;
 
 /// Where a frame ends up.
 pub(super) enum Verdict {
@@ -28,12 +28,15 @@ pub(super) struct Graph {
     port: u32,
     pipes: Vec<Pipe>,
     rules_added: u64,
+    /// Pipes that have lost their last holder, each before those that it led to.
+    pub emptied: Vec<PipeId>,
 }
 
 impl Graph {
     pub fn new(port: u32) -> Self {
         // The port itself holds its root.
-        Self { port, pipes: vec![Pipe { holders: 1, ..Pipe::default() }], rules_added: 0 }
+        let pipes = vec![Pipe { holders: 1, ..Pipe::default() }];
+        Self { port, pipes, rules_added: 0, emptied: Vec::new() }
     }
 
     /// Takes a frame of `len` bytes through the pipes, counting it in each.
@@ -60,6 +63,11 @@ impl Graph {
         self.hold(ROOT)
     }
 
+    /// The id that [`Self::hold_new`] will give.
+    pub fn next_pipe(&self) -> PipeId {
+        PipeId { port: self.port, index: self.pipes.len() }
+    }
+
     pub fn hold_new(&mut self) -> PipeId {
         self.pipes.push(Pipe::default());
         self.hold(self.pipes.len() - 1)
@@ -77,6 +85,7 @@ impl Graph {
             pipe.holders -= 1;
             if pipe.holders == 0 {
                 released.extend(std::mem::take(pipe).links.into_keys());
+                self.emptied.push(PipeId { port: self.port, index });
             }
         }
     }
@@ -115,7 +124,7 @@ impl Graph {
     }
 
     /// The pipe that `action` leads to, if it leads to one and `from` may link to it.
-    fn checked_link(&self, from: PipeId, action: &Action) -> Result<Option<PipeId>> {
+    pub fn checked_link(&self, from: PipeId, action: &Action) -> Result<Option<PipeId>> {
         let Some(to) = action.next_pipe() else { return Ok(None) };
         if to.port != self.port || self.pipes[to.index].holders == 0 {
             return Err(Error::UnknownPipe);

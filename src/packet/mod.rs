@@ -18,28 +18,40 @@
 //! }
 //! # Ok::<(), wharfage::packet::Error>(())
 //! ```
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod action;
+mod backend;
+mod builder;
 mod burst;
 mod capture;
+#[cfg(feature = "doca")]
+#[allow(unsafe_code)]
+mod doca;
 mod engine;
 mod error;
 mod fanout;
 mod frame;
+pub(crate) mod gpu_queue;
 mod graph;
 mod key;
+mod live;
 mod matching;
 mod parse;
 mod pipe;
 mod port;
 mod queue;
 mod rss;
+mod rules;
 mod stats;
 mod steering;
 mod table;
 
 pub use action::{Action, PipeId, QueueId, RuleId};
+pub use builder::{Backend, PortBuilder};
+#[cfg(feature = "cuda")]
+#[allow(unused_imports)]
+pub(crate) use burst::{BATCH_BYTES, BATCH_FRAMES};
 pub use burst::{Burst, Frames};
 pub use capture::PcapngWriter;
 pub use error::{Error, Result};

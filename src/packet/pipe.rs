@@ -23,13 +23,20 @@ impl FlowPipe {
     /// A handle to the port's one root pipe, which every frame enters. Its rules last as long as
     /// the port.
     pub fn root(port: &Port) -> Self {
-        Self { id: port.engine.steering().graph.hold_root(), engine: Arc::clone(&port.engine) }
+        Self {
+            id: port.engine.rules().steering.graph.hold_root(),
+            engine: Arc::clone(&port.engine),
+        }
     }
 
     /// Creates an empty pipe for [`Action::Pipe`] to lead to. It lasts until this handle is dropped
     /// and no action leads to it.
-    pub fn new(port: &Port) -> Self {
-        Self { id: port.engine.steering().graph.hold_new(), engine: Arc::clone(&port.engine) }
+    ///
+    /// # Errors
+    ///
+    /// If the back end refuses.
+    pub fn new(port: &Port) -> Result<Self> {
+        Ok(Self { id: port.engine.rules().create_pipe()?, engine: Arc::clone(&port.engine) })
     }
 
     /// The name of this pipe in actions.
@@ -42,15 +49,14 @@ impl FlowPipe {
     /// # Errors
     ///
     /// If no frame could match; if some frame would match both this rule and another of the same
-    /// priority; or if the action is one that [`set_miss`](Self::set_miss) would refuse.
+    /// priority; if the back end cannot express the rule; or if the action is one that
+    /// [`set_miss`](Self::set_miss) would refuse.
     pub fn add(&mut self, priority: u8, matching: Match, action: Action) -> Result<RuleId> {
         if priority >= PRIORITIES {
             return Err(Error::InvalidPriority(priority));
         }
         let pattern = matching.pattern()?;
-        let mut steering = self.engine.steering();
-        steering.check_queues(&action)?;
-        steering.graph.add(self.id, priority, pattern, action)
+        self.engine.rules().add(self.id, priority, pattern, action)
     }
 
     /// Removes a rule and returns its final counters.
@@ -59,7 +65,7 @@ impl FlowPipe {
     ///
     /// If the rule is not in this pipe.
     pub fn remove(&mut self, rule: RuleId) -> Result<Counters> {
-        self.engine.steering().graph.remove(self.id, rule)
+        self.engine.rules().remove(self.id, rule)
     }
 
     /// Sets the action for frames that match no rule. At first it is [`Action::Pass`].
@@ -69,9 +75,7 @@ impl FlowPipe {
     /// If the action names a queue or pipe that is gone or is another port's, spreads over no
     /// queues, or leads to the root pipe or back to this one.
     pub fn set_miss(&mut self, action: Action) -> Result<()> {
-        let mut steering = self.engine.steering();
-        steering.check_queues(&action)?;
-        steering.graph.set_miss(self.id, action)
+        self.engine.rules().set_miss(self.id, action)
     }
 
     /// What a rule has taken, including frames that still wait in a queue.
@@ -80,19 +84,23 @@ impl FlowPipe {
     ///
     /// If the rule is not in this pipe.
     pub fn counters(&self, rule: RuleId) -> Result<Counters> {
-        self.engine.steering().graph.table(self.id).counters(rule).ok_or(Error::UnknownRule(rule))
+        self.engine.rules().counters(self.id, Some(rule))
     }
 
     /// What has entered this pipe and matched no rule.
-    pub fn miss_counters(&self) -> Counters {
-        self.engine.steering().graph.table(self.id).miss.counters
+    ///
+    /// # Errors
+    ///
+    /// If the back end cannot read its counters.
+    pub fn miss_counters(&self) -> Result<Counters> {
+        self.engine.rules().counters(self.id, None)
     }
 }
 
 impl Drop for FlowPipe {
     fn drop(&mut self) {
         if !self.engine.is_forked() {
-            self.engine.steering().graph.release(self.id);
+            self.engine.rules().release_pipe(self.id);
         }
     }
 }

@@ -5,22 +5,38 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::backend::{Interrupt, NoOffload, Parts};
 use super::capture::Capture;
 use super::engine::Engine;
-use super::{PortStats, Result};
+use super::fanout::Overflow;
+use super::{PortBuilder, PortStats, Result};
 
 /// A source of frames, with one root [`FlowPipe`](super::FlowPipe) and any number of
 /// [`RxQueue`](super::RxQueue)s.
 ///
-/// No frame meets the rules until the first receive on one of the port's queues, so set them up
-/// before that. From then on a thread of the port's own reads and steers. The port lives until
-/// its last clone, pipe and queue are dropped, in any order.
+/// A thread of the port's own reads and steers. On an interface it starts at once; on a capture,
+/// with the first receive on one of the port's queues, so set up the rules before that. The port
+/// lives until its last clone, pipe and queue are dropped, in any order.
 #[derive(Clone)]
 pub struct Port {
     pub(super) engine: Arc<Engine>,
 }
 
 impl Port {
+    /// Opens a network interface with the default settings of [`builder`](Self::builder).
+    ///
+    /// # Errors
+    ///
+    /// As [`PortBuilder::open`].
+    pub fn open(interface: &str) -> Result<Self> {
+        Self::builder(interface).open()
+    }
+
+    /// Starts to describe a port on a network interface. DOCA also takes a NIC's PCI address.
+    pub fn builder(interface: &str) -> PortBuilder {
+        PortBuilder::new(interface)
+    }
+
     /// Opens a pcap or pcapng capture, plain or gzipped, whatever its name. `-` is standard input.
     ///
     /// This never waits for a pipe or its writer.
@@ -31,20 +47,28 @@ impl Port {
     /// of a capture come from the receives, after the frames that precede them.
     pub fn open_capture(path: impl AsRef<Path>) -> Result<Self> {
         let (capture, interrupt) = Capture::open(path.as_ref())?;
-        Ok(Self { engine: Arc::new(Engine::new(Box::new(capture), interrupt)) })
+        Ok(Self::on_capture(capture, interrupt))
     }
 
     /// Reads a capture from `reader`, which needs no buffering and is untouched until the first
     /// receive. If the port is dropped during a `read`, the reader is dropped when that returns.
     pub fn from_reader(reader: impl Read + Send + 'static) -> Self {
-        let capture = Capture::new(Box::new(reader));
-        Self { engine: Arc::new(Engine::new(Box::new(capture), None)) }
+        Self::on_capture(Capture::new(Box::new(reader)), None)
+    }
+
+    fn on_capture(capture: Capture, interrupt: Option<Interrupt>) -> Self {
+        let parts = Parts { source: Box::new(capture), offload: Box::new(NoOffload), interrupt };
+        Self { engine: Arc::new(Engine::new(parts, Overflow::Wait, None)) }
     }
 
     /// What has become of the frames so far.
-    pub fn stats(&self) -> PortStats {
-        let between_rounds = self.engine.steering();
-        self.engine.fanout().complete(between_rounds.stats)
+    ///
+    /// # Errors
+    ///
+    /// If the back end cannot read its counters.
+    pub fn stats(&self) -> Result<PortStats> {
+        let mut between_rounds = self.engine.rules();
+        Ok(self.engine.fanout().complete(between_rounds.stats()?))
     }
 
     /// Stops reading, even from a silent pipe. Each queue delivers what it already holds and then

@@ -1,12 +1,12 @@
 //! The handle that receives frames.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 use std::{fmt, slice};
 
 use super::engine::Engine;
 use super::fanout::Receiver;
 use super::{Burst, Error, Port, QueueId, Result};
+use crate::Wait;
 
 /// A queue that rules send frames to.
 ///
@@ -17,6 +17,9 @@ use super::{Burst, Error, Port, QueueId, Result};
 /// - `Ok(None)`: the source has ended or was stopped, and all its frames were delivered.
 /// - `Err(_)`: the source failed, and all frames before the fault were delivered. Every queue of
 ///   the port reports it, on every further call.
+///
+/// On an interface, a full queue drops new frames and counts them in
+/// [`Drops::queue_full`](super::Drops::queue_full).
 ///
 /// A full queue makes a capture wait, and with it the port's other queues. So keep receiving from
 /// each: on a thread of its own, in turn, or by [`recv_any`](Self::recv_any). Dropping a queue
@@ -31,10 +34,10 @@ impl RxQueue {
     ///
     /// # Errors
     ///
-    /// If the port has already created 65,536 queues.
+    /// If the port has already created 65,536 queues, or its back end refuses.
     pub fn new(port: &Port) -> Result<Self> {
-        let mut steering = port.engine.steering();
-        let receiver = port.engine.fanout().open(steering.open_queue()?);
+        let mut rules = port.engine.rules();
+        let receiver = port.engine.fanout().open(rules.open_queue()?);
         Ok(Self { engine: Arc::clone(&port.engine), receiver })
     }
 
@@ -48,34 +51,37 @@ impl RxQueue {
         Self::recv_any(slice::from_mut(self))
     }
 
-    /// Sleeps until there are frames, for at most `timeout`.
-    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Burst<'_>>> {
-        Self::recv_any_timeout(slice::from_mut(self), timeout)
+    /// Sleeps until there are frames, for as long as `wait` allows.
+    pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Option<Burst<'_>>> {
+        Self::recv_any_timeout(slice::from_mut(self), wait)
     }
 
     /// Takes the frames that are waiting, if any.
     pub fn try_recv(&mut self) -> Result<Option<Burst<'_>>> {
-        self.recv_timeout(Duration::ZERO)
+        self.recv_timeout(Wait::No)
     }
 
     /// Sleeps until any of `queues`, all of one port, has frames, and receives from the one whose
     /// frames are oldest. The stream ends when it has ended for them all.
     pub fn recv_any(queues: &mut [Self]) -> Result<Option<Burst<'_>>> {
-        Self::receive(queues, None)
+        Self::receive(queues, Wait::Forever)
     }
 
-    /// [`recv_any`](Self::recv_any), for at most `timeout`.
-    pub fn recv_any_timeout(queues: &mut [Self], timeout: Duration) -> Result<Option<Burst<'_>>> {
-        Self::receive(queues, Instant::now().checked_add(timeout))
+    /// [`recv_any`](Self::recv_any), for as long as `wait` allows.
+    pub fn recv_any_timeout(
+        queues: &mut [Self],
+        wait: impl Into<Wait>,
+    ) -> Result<Option<Burst<'_>>> {
+        Self::receive(queues, wait.into().start())
     }
 
-    fn receive(queues: &mut [Self], deadline: Option<Instant>) -> Result<Option<Burst<'_>>> {
+    fn receive(queues: &mut [Self], wait: Wait) -> Result<Option<Burst<'_>>> {
         let engine = Arc::clone(&queues.first().ok_or(Error::NoQueues)?.engine);
         if queues.iter().any(|queue| !Arc::ptr_eq(&queue.engine, &engine)) {
             return Err(Error::UnknownQueue);
         }
         engine.start();
-        let chosen = engine.fanout().receive(queues, |queue| &mut queue.receiver, deadline)?;
+        let chosen = engine.fanout().receive(queues, |queue| &mut queue.receiver, wait)?;
         Ok(chosen.map(|at| Burst { batch: &queues[at].receiver.lent, queue: queues[at].id() }))
     }
 }
@@ -83,8 +89,8 @@ impl RxQueue {
 impl Drop for RxQueue {
     fn drop(&mut self) {
         if !self.engine.is_forked() {
-            let mut steering = self.engine.steering();
-            steering.staged[self.id().index()] = None;
+            let mut rules = self.engine.rules();
+            rules.close_queue(self.id());
             self.engine.fanout().close(self.id());
         }
     }

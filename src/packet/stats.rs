@@ -13,7 +13,7 @@ pub struct Counters {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PortStats {
-    /// Frames that have entered the root pipe.
+    /// Frames that have reached the port.
     pub frames: u64,
     /// Frames lent out in bursts.
     pub delivered: u64,
@@ -23,7 +23,7 @@ pub struct PortStats {
     pub passed: u64,
     /// Frames that met [`Action::Drop`](super::Action::Drop).
     pub discarded: u64,
-    /// Frames that were meant for a queue and lost.
+    /// Frames that were lost.
     pub dropped: Drops,
 }
 
@@ -33,11 +33,26 @@ pub struct PortStats {
 pub struct Drops {
     /// Their [`RxQueue`](super::RxQueue) was dropped before it received them.
     pub queue_closed: u64,
+    /// Their queue was full: its consumer is too slow, or the depth too small.
+    pub queue_full: u64,
+    /// The ring that the kernel or the NIC fills was full: the port's thread, or the GPU kernel that
+    /// reads the ring, fell behind.
+    pub ring_full: u64,
+    /// The NIC had no buffer for them. They never met the rules, so not all were for this port.
+    pub nic: u64,
+    /// They were longer than the slot size.
+    pub too_long: u64,
+    /// They were taken from the kernel for a rule that was gone when they reached the port.
+    pub rule_removed: u64,
+    /// The NIC may have overwritten them in GPU memory before the handler was done.
+    pub overrun: u64,
 }
 
 impl Drops {
     /// Lost frames of every cause.
     pub fn total(&self) -> u64 {
-        self.queue_closed
+        let Self { queue_closed, queue_full, ring_full, nic, too_long, rule_removed, overrun } =
+            *self;
+        queue_closed + queue_full + ring_full + nic + too_long + rule_removed + overrun
     }
 }

@@ -34,23 +34,48 @@ impl Steering {
         match self.graph.classify(&parse::flow_key(link_type, data), data.len()) {
             Verdict::Pass => self.stats.passed += 1,
             Verdict::Drop => self.stats.discarded += 1,
-            Verdict::Queue(queue) => match &mut self.staged[queue.index()] {
-                Some(batch) => {
-                    let number = self.stats.frames;
-                    let (original_len, timestamp_ns) = original_len_and_time();
-                    batch.push(Frame { data, original_len, timestamp_ns, link_type, number });
-                    return !batch.is_full();
-                }
-                None => self.stats.dropped.queue_closed += 1,
-            },
+            Verdict::Queue(queue) => {
+                return self.stage(queue, link_type, data, original_len_and_time);
+            }
         }
         true
     }
 
-    pub fn open_queue(&mut self) -> Result<QueueId> {
+    /// Takes an Ethernet frame that the NIC has already steered. Returns as [`Self::steer`] does.
+    #[inline]
+    #[must_use]
+    #[cfg(feature = "doca")]
+    pub fn deliver(&mut self, queue: QueueId, data: &[u8], timestamp_ns: u64) -> bool {
+        self.stats.frames += 1;
+        self.stage(queue, LinkType::Ethernet, data, || (data.len() as u32, timestamp_ns))
+    }
+
+    #[inline(always)]
+    fn stage(
+        &mut self,
+        queue: QueueId,
+        link_type: LinkType,
+        data: &[u8],
+        original_len_and_time: impl FnOnce() -> (u32, u64),
+    ) -> bool {
+        let Some(batch) = &mut self.staged[queue.index()] else {
+            self.stats.dropped.queue_closed += 1;
+            return true;
+        };
+        let number = self.stats.frames;
+        let (original_len, timestamp_ns) = original_len_and_time();
+        batch.push(Frame { data, original_len, timestamp_ns, link_type, number });
+        !batch.is_full()
+    }
+
+    /// The id of the queue that [`Self::open_queue`] will open.
+    pub fn next_queue(&self) -> Result<QueueId> {
         let index = self.staged.len().try_into().map_err(|_| Error::TooManyQueues)?;
-        self.staged.push(Some(Batch::allocate()));
         Ok(QueueId { port: self.port, index })
+    }
+
+    pub fn open_queue(&mut self) {
+        self.staged.push(Some(Batch::allocate()));
     }
 
     /// Checks that every queue that `action` names is an open one of this port.

@@ -2,8 +2,9 @@
 
 use foldhash::HashMap;
 
+use super::backend::Row;
 use super::key::{Bits, Pattern};
-use super::{Action, Counters, Error, Result, RuleId};
+use super::{Action, Counters, Error, PipeId, Result, RuleId};
 
 /// An action and how much it has taken.
 #[derive(Default)]
@@ -123,9 +124,18 @@ impl Table {
     }
 
     pub fn counters(&self, id: RuleId) -> Option<Counters> {
+        self.outcome(id).map(|outcome| outcome.counters)
+    }
+
+    pub fn row(&self, pipe: PipeId, id: RuleId) -> Option<Row> {
+        let &(priority, pattern) = self.places.get(&id)?;
+        Some(Row { pipe, id, priority, pattern, action: self.outcome(id)?.action.clone() })
+    }
+
+    fn outcome(&self, id: RuleId) -> Option<&Outcome> {
         let (priority, pattern) = self.places.get(&id)?;
         let group = &self.groups[self.group_of(*priority, pattern)?];
-        group.by_value.get(&pattern.value).map(|(_, outcome)| outcome.counters)
+        group.by_value.get(&pattern.value).map(|(_, outcome)| outcome)
     }
 
     fn group_of(&self, priority: u8, pattern: &Pattern) -> Option<usize> {

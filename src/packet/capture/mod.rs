@@ -19,7 +19,7 @@ pub use writer::PcapngWriter;
 use self::input::Input;
 use self::pcap::{Dialect, Pcap};
 use self::pcapng::Pcapng;
-use super::engine::{Backend, Interrupt};
+use super::backend::{Interrupt, Source};
 use super::steering::Steering;
 use super::{Error, Result};
 
@@ -141,7 +141,7 @@ impl Capture {
     }
 }
 
-impl Backend for Capture {
+impl Source for Capture {
     fn wait(&mut self) -> Result<bool> {
         if self.format.is_none() {
             self.format = Some(self.read_header()?);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::fs::{Mode, OFlags};
 
-use crate::packet::engine::Interrupt;
+use crate::packet::backend::Interrupt;
 
 /// Returns a reader and, unless it is a regular file, the way to interrupt it.
 pub(super) fn open(path: &Path) -> io::Result<(Box<dyn Read + Send>, Option<Interrupt>)> {
