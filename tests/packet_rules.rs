@@ -46,7 +46,7 @@ fn actions_must_name_live_handles_of_the_same_port() {
     for action in [Action::pipe(&foreign_pipe), gone] {
         assert!(matches!(root.set_miss(action), Err(Error::UnknownPipe)));
     }
-    assert!(matches!(root.set_miss(Action::rss(&[] as &[RxQueue])), Err(Error::NoQueues)));
+    assert!(matches!(root.set_miss(Action::rss(&queues(&port, 0))), Err(Error::NoQueues)));
 }
 
 #[test]
