@@ -15,7 +15,7 @@ mod urma;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(vendor_urma, old_urma_headers, vendor_ascend)");
+    println!("cargo::rustc-check-cfg=cfg(fuzzing, vendor_urma, old_urma_headers, vendor_ascend)");
     #[cfg(feature = "bindgen")]
     urma::build()?;
     #[cfg(all(feature = "ascend", feature = "bindgen"))]

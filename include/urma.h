@@ -32,6 +32,7 @@ CHOICE(urma_transport_mode, URMA_TM_RM = 1, URMA_TM_RC = 2, URMA_TM_UM = 4);
 CHOICE(urma_tp_type, URMA_RTP, URMA_CTP, URMA_UTP);
 CHOICE(urma_target_type, URMA_JFR, URMA_JETTY);
 CHOICE(urma_place_order, URMA_NO_ORDER, URMA_RELAX_ORDER, URMA_STRONG_ORDER);
+CHOICE(urma_order_type, URMA_DEF_ORDER, URMA_OT, URMA_OI, URMA_OL, URMA_NO);
 CHOICE(urma_jetty_grp_policy, URMA_JETTY_GRP_POLICY_RR);
 CHOICE(urma_context_aggr_mode, URMA_AGGR_MODE_STANDALONE);
 CHOICE(urma_mtu, URMA_MTU_4096 = 5);
@@ -39,15 +40,16 @@ CHOICE(urma_port_state, URMA_PORT_ACTIVE = 4);
 CHOICE(urma_link_width, URMA_LINK_X1 = 1);
 CHOICE(urma_speed, URMA_SP_100G = 10);
 CHOICE(urma_jfs_attr_mask, JFS_STATE = 1);
-CHOICE(urma_jfr_attr_mask, JFR_STATE = 2);
-CHOICE(urma_jetty_attr_mask, JETTY_STATE = 2);
-CHOICE(urma_jetty_state, URMA_JETTY_STATE_READY = 1, URMA_JETTY_STATE_ERROR = 3);
+CHOICE(urma_jfr_attr_mask, JFR_RX_THRESHOLD = 1, JFR_STATE = 2);
+CHOICE(urma_jetty_attr_mask, JETTY_RX_THRESHOLD = 1, JETTY_STATE = 2);
+CHOICE(urma_jetty_state,
+    URMA_JETTY_STATE_READY = 1, URMA_JETTY_STATE_SUSPENDED = 2, URMA_JETTY_STATE_ERROR = 3);
 CHOICE(urma_jfr_state, URMA_JFR_STATE_READY = 1, URMA_JFR_STATE_ERROR = 2);
 typedef urma_jetty_state_t urma_jfs_state_t;
 
 CHOICE(urma_opcode,
     URMA_OPC_WRITE = 0, URMA_OPC_WRITE_IMM = 1, URMA_OPC_READ = 16,
-    URMA_OPC_SEND = 64, URMA_OPC_SEND_IMM = 65);
+    URMA_OPC_CAS = 32, URMA_OPC_FADD = 34, URMA_OPC_SEND = 64, URMA_OPC_SEND_IMM = 65);
 CHOICE(urma_cr_opcode,
     URMA_CR_OPC_SEND = 0, URMA_CR_OPC_SEND_WITH_IMM = 1, URMA_CR_OPC_WRITE_WITH_IMM = 3);
 CHOICE(urma_cr_status,
@@ -57,6 +59,12 @@ CHOICE(urma_cr_status,
     URMA_CR_ACK_TIMEOUT_ERR, URMA_CR_RNR_RETRY_CNT_EXC_ERR, URMA_CR_WR_FLUSH_ERR,
     URMA_CR_WR_SUSPEND_DONE, URMA_CR_WR_FLUSH_ERR_DONE, URMA_CR_WR_UNHANDLED,
     URMA_CR_LOC_DATA_POISON, URMA_CR_REM_DATA_POISON);
+
+CHOICE(urma_async_event_type,
+    URMA_EVENT_JFC_ERR, URMA_EVENT_JFS_ERR, URMA_EVENT_JFR_ERR, URMA_EVENT_JFR_LIMIT,
+    URMA_EVENT_JETTY_ERR, URMA_EVENT_JETTY_LIMIT, URMA_EVENT_JETTY_GRP_ERR, URMA_EVENT_PORT_ACTIVE,
+    URMA_EVENT_PORT_DOWN, URMA_EVENT_DEV_FATAL, URMA_EVENT_EID_CHANGE, URMA_EVENT_ELR_ERR,
+    URMA_EVENT_ELR_DONE);
 
 /* ---- Addresses ---- */
 
@@ -189,6 +197,25 @@ RECORD(urma_jetty,
     uint32_t async_events_acked; urma_jetty_opt_t urma_jetty_opt;);
 RECORD(urma_jetty_attr, uint32_t mask, rx_threshold; urma_jetty_state_t state;);
 
+RECORD(urma_async_event,
+    const urma_context_t *urma_ctx;
+    union {
+        urma_jfc_t *jfc; urma_jfs_t *jfs; urma_jfr_t *jfr; urma_jetty_t *jetty;
+        uint32_t port_id, eid_idx;
+    } element;
+    urma_async_event_type_t event_type; void *priv;);
+
+/* ---- Transport paths ---- */
+
+FLAGS(urma_get_tp_cfg_flag, ctp : 1, rtp : 1, utp : 1, uboe : 1);
+RECORD(urma_get_tp_cfg,
+    urma_get_tp_cfg_flag_t flag; urma_transport_mode_t trans_mode; urma_eid_t local_eid, peer_eid;);
+RECORD(urma_tp_info, uint64_t tp_handle;);
+RECORD(urma_active_tp_attr, uint32_t tx_psn, rx_psn; uint64_t reserved;);
+RECORD(urma_active_tp_cfg, uint64_t tp_handle, peer_tp_handle, tag; urma_active_tp_attr_t tp_attr;);
+typedef struct urma_active_tp_cfg
+    urma_import_jetty_ex_cfg_t, urma_import_jfr_ex_cfg_t, urma_bind_jetty_ex_cfg_t;
+
 /* ---- Segments ---- */
 
 #define SEGMENT_BITS                                                                              \
@@ -196,7 +223,10 @@ RECORD(urma_jetty_attr, uint32_t mask, rx_threshold; urma_jetty_state_t state;);
 FLAGS(urma_reg_seg_flag, SEGMENT_BITS, token_id_valid : 1);
 FLAGS(urma_seg_attr, SEGMENT_BITS, user_token_id : 1, has_user_info : 1);
 FLAGS(urma_import_seg_flag, cacheable : 1, access : 6, mapping : 1);
-typedef struct urma_token_id urma_token_id_t;
+FLAGS(urma_token_id_flag, multi_seg : 1);
+RECORD(urma_token_id,
+    urma_context_t *urma_ctx; uint32_t token_id; uint64_t handle; urma_ref_t ref;
+    urma_token_id_flag_t flag;);
 typedef struct urma_user_target_seg urma_user_tseg_t;
 RECORD(urma_seg_cfg,
     uint64_t va, len; urma_token_id_t *token_id; urma_token_t token_value;
@@ -215,9 +245,12 @@ FLAGS(urma_jfs_wr_flag,
     inline_flag : 1);
 RECORD(urma_rw_wr, urma_sg_t src, dst; uint8_t target_hint; uint64_t notify_data;);
 RECORD(urma_send_wr, urma_sg_t src; uint8_t target_hint; uint64_t imm_data; urma_target_seg_t *tseg;);
+RECORD(urma_cas_wr,
+    urma_sge_t *dst, *src; union { uint64_t cmp_data; }; union { uint64_t swap_data; };);
+RECORD(urma_faa_wr, urma_sge_t *dst, *src; union { uint64_t operand; };);
 RECORD(urma_jfs_wr,
     urma_opcode_t opcode; urma_jfs_wr_flag_t flag; urma_target_jetty_t *tjetty; uint64_t user_ctx;
-    union { urma_rw_wr_t rw; urma_send_wr_t send; };
+    union { urma_rw_wr_t rw; urma_send_wr_t send; urma_cas_wr_t cas; urma_faa_wr_t faa; };
     struct urma_jfs_wr *next;);
 RECORD(urma_jfr_wr, urma_sg_t src; uint64_t user_ctx; struct urma_jfr_wr *next;);
 
@@ -243,6 +276,8 @@ void urma_free_eid_list(urma_eid_info_t *);
 urma_status_t urma_query_device(urma_device_t *, urma_device_attr_t *);
 urma_context_t *urma_create_context(urma_device_t *, uint32_t);
 urma_status_t urma_delete_context(urma_context_t *);
+urma_status_t urma_get_async_event(urma_context_t *, urma_async_event_t *);
+void urma_ack_async_event(urma_async_event_t *);
 
 urma_jfce_t *urma_create_jfce(urma_context_t *);
 urma_status_t urma_delete_jfce(urma_jfce_t *);
@@ -274,7 +309,18 @@ urma_target_jetty_t *urma_import_jetty(urma_context_t *, urma_rjetty_t *, urma_t
 urma_status_t urma_unimport_jetty(urma_target_jetty_t *);
 urma_target_jetty_t *urma_import_jfr(urma_context_t *, urma_rjfr_t *, urma_token_t *);
 urma_status_t urma_unimport_jfr(urma_target_jetty_t *);
+urma_status_t urma_bind_jetty(urma_jetty_t *, urma_target_jetty_t *);
+urma_status_t urma_unbind_jetty(urma_jetty_t *);
 
+urma_status_t urma_get_tp_list(urma_context_t *, urma_get_tp_cfg_t *, uint32_t *, urma_tp_info_t *);
+urma_target_jetty_t *urma_import_jetty_ex(
+    urma_context_t *, urma_rjetty_t *, urma_token_t *, urma_import_jetty_ex_cfg_t *);
+urma_target_jetty_t *urma_import_jfr_ex(
+    urma_context_t *, urma_rjfr_t *, urma_token_t *, urma_import_jfr_ex_cfg_t *);
+urma_status_t urma_bind_jetty_ex(urma_jetty_t *, urma_target_jetty_t *, urma_bind_jetty_ex_cfg_t *);
+
+urma_token_id_t *urma_alloc_token_id(urma_context_t *);
+urma_status_t urma_free_token_id(urma_token_id_t *);
 urma_target_seg_t *urma_register_seg(urma_context_t *, urma_seg_cfg_t *);
 urma_status_t urma_unregister_seg(urma_target_seg_t *);
 urma_target_seg_t *urma_import_seg(

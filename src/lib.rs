@@ -10,6 +10,7 @@ pub mod ascend;
 pub mod gpu;
 mod link;
 mod memory;
+mod net;
 pub mod packet;
 pub mod queue;
 pub mod soft;
@@ -17,6 +18,7 @@ mod sync;
 pub mod sys;
 pub mod urma;
 
+pub use net::{Network, NetworkError};
 pub use packet::{FlowPipe, RxQueue};
 pub use queue::QueChan;
 pub use sync::Wait;

@@ -1,6 +1,7 @@
 //! Our allocations: one memfd each, listed so that the software device can share them.
 
 mod copy;
+mod words;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,11 +14,23 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 pub(crate) use copy::{SHORT_COPY, copy, copy_short};
+#[cfg(test)]
+pub(crate) use words::ModelWords;
+pub(crate) use words::Words;
 
 use crate::sync::lock;
 
-/// The file and length of each live [`Memory`], by address.
-static ALLOCATIONS: Mutex<BTreeMap<usize, (Arc<OwnedFd>, usize)>> = Mutex::new(BTreeMap::new());
+/// Each live [`Memory`], by address.
+static ALLOCATIONS: Mutex<BTreeMap<usize, Backing>> = Mutex::new(BTreeMap::new());
+
+/// What is behind a [`Memory`].
+#[derive(Clone)]
+pub(crate) struct Backing {
+    pub file: Arc<OwnedFd>,
+    len: usize,
+    /// Whether it may still be in use after a registration of it has ended.
+    pub outlives_registration: bool,
+}
 
 /// A shared mapping. Other threads, processes and devices may write it at any time.
 #[derive(Debug)]
@@ -46,6 +59,18 @@ impl Mapping {
         Ok(Self { base, len })
     }
 
+    /// A private page at a random address, which no other process is likely to have, nor a child.
+    pub fn landmark() -> io::Result<Self> {
+        let (len, rights) = (rustix::param::page_size(), ProtFlags::READ | ProtFlags::WRITE);
+        let hint = ptr::without_provenance_mut((crate::sync::random()? as usize | 1 << 31) << 14);
+        // SAFETY: a hint replaces no mapping.
+        let base = unsafe { mm::mmap_anonymous(hint, len, rights, MapFlags::PRIVATE)? };
+        let page = Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len };
+        // SAFETY: the page is ours, and a child never touches it.
+        unsafe { mm::madvise(base, len, mm::Advice::LinuxDontFork)? };
+        Ok(page)
+    }
+
     #[inline]
     pub fn base(&self) -> *mut u8 {
         self.base.as_ptr()
@@ -71,7 +96,12 @@ impl Drop for Mapping {
 
 /// Makes and maps a zeroed memfd that can neither shrink nor grow.
 pub(crate) fn create(len: usize) -> io::Result<(OwnedFd, Mapping)> {
-    let file = fs::memfd_create("wharfage", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    create_with(len, MemfdFlags::empty())
+}
+
+fn create_with(len: usize, flags: MemfdFlags) -> io::Result<(OwnedFd, Mapping)> {
+    let file =
+        fs::memfd_create("wharfage", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING | flags)?;
     fs::ftruncate(&file, len as u64)?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
     let mapping = Mapping::new(file.as_fd(), len, true)?;
@@ -90,16 +120,31 @@ pub(crate) fn forbid_new_writers(file: BorrowedFd<'_>) -> io::Result<()> {
 pub(crate) struct Memory(Mapping);
 
 impl Memory {
+    /// Memory for one registration, which is dropped when that ends. Peers write it fastest, since
+    /// unregistering need not wait for them.
     pub fn new(len: usize) -> io::Result<Self> {
-        let (file, mapping) = create(len)?;
-        lock(&ALLOCATIONS).insert(mapping.base().addr(), (Arc::new(file), len));
+        Self::list(create(len)?, false)
+    }
+
+    /// Memory that may be registered any number of times, and used in between.
+    pub fn reusable(len: usize) -> io::Result<Self> {
+        Self::list(create(len)?, true)
+    }
+
+    /// [`reusable`](Self::reusable) memory in 2 MiB pages, of which `len` must be a multiple.
+    pub fn huge(len: usize) -> io::Result<Self> {
+        Self::list(create_with(len, MemfdFlags::HUGETLB | MemfdFlags::HUGE_2MB)?, true)
+    }
+
+    fn list((file, mapping): (OwnedFd, Mapping), outlives_registration: bool) -> io::Result<Self> {
+        let backing = Backing { file: Arc::new(file), len: mapping.len, outlives_registration };
+        lock(&ALLOCATIONS).insert(mapping.base().addr(), backing);
         Ok(Self(mapping))
     }
 
-    /// The file behind a range, if the range is exactly one allocation.
-    pub fn file_of(address: usize, len: usize) -> Option<Arc<OwnedFd>> {
-        let allocations = lock(&ALLOCATIONS);
-        allocations.get(&address).filter(|entry| entry.1 == len).map(|entry| entry.0.clone())
+    /// What is behind a range, if the range is exactly one allocation.
+    pub fn backing_of(address: usize, len: usize) -> Option<Backing> {
+        lock(&ALLOCATIONS).get(&address).filter(|backing| backing.len == len).cloned()
     }
 
     pub fn base(&self) -> NonNull<u8> {

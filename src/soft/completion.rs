@@ -75,7 +75,7 @@ pub(super) struct Jfc {
     pub lock_free: bool,
     pub notifier: Arc<Notifier>,
     unacknowledged: AtomicU32,
-    _node: Arc<Node>,
+    node: Arc<Node>,
 }
 
 impl Handle for urma_jfc_t {
@@ -83,6 +83,28 @@ impl Handle for urma_jfc_t {
 }
 
 impl Jfc {
+    /// # Safety
+    /// The caller must have a `lock_free` Jfc and its queues to itself.
+    #[inline(always)]
+    unsafe fn poll(&self, out: &mut [MaybeUninit<urma_cr_t>]) -> usize {
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            self.sources.as_owner(|sources| {
+                let mut count = 0;
+                for (_, source) in sources.iter() {
+                    count += match source {
+                        Source::Send(queue) => queue.poll(&mut out[count..]),
+                        Source::Receive(queue) => queue.poll(&mut out[count..]),
+                    };
+                }
+                if count == out.len() && sources.len() > 1 {
+                    sources.rotate_left(1);
+                }
+                count
+            })
+        }
+    }
+
     pub fn attach(&self, id: u32, source: Source) {
         if let (Source::Receive(queue), Some(events)) = (&source, &self.notifier.events) {
             lock(&events.receivers).push(queue.clone());
@@ -142,7 +164,7 @@ pub(super) unsafe extern "C" fn create_jfc(
             lock_free,
             notifier: notifier.clone(),
             unacknowledged: AtomicU32::new(0),
-            _node: node.clone(),
+            node: node.clone(),
         };
         let jfc_id = node.new_id();
         Ok((urma_jfc_t { urma_ctx, jfc_id, jfc_cfg, ..Default::default() }, Arc::new(jfc)))
@@ -179,28 +201,23 @@ pub(super) unsafe extern "C" fn poll_jfc(
     let Ok(max) = usize::try_from(max) else { return -1 };
     // SAFETY: the handle is live and `out` has room for `max` records. A queue is `lock_free` only
     // if its Jfc is, and then the caller has both to itself.
-    unsafe {
+    object::guard(-1, || unsafe {
         let out = slice::from_raw_parts_mut(out.cast::<MaybeUninit<urma_cr_t>>(), max);
-        object::state(jfc).sources.as_owner(|sources| {
-            let mut count = 0;
-            for (_, source) in sources.iter() {
-                count += match source {
-                    Source::Send(queue) => queue.poll(&mut out[count..]),
-                    Source::Receive(queue) => queue.poll(&mut out[count..]),
-                };
+        let (jfc, mut driven) = (object::state(jfc), false);
+        loop {
+            let count = jfc.poll(out);
+            if count > 0 || driven || !jfc.node.hub.drive(jfc.notifier.is_armed()) {
+                return count as c_int;
             }
-            if count == max && sources.len() > 1 {
-                sources.rotate_left(1);
-            }
-            count as c_int
-        })
-    }
+            driven = true;
+        }
+    })
 }
 
 /// Every completion raises the event, solicited or not.
 pub(super) unsafe extern "C" fn rearm_jfc(jfc: *mut urma_jfc_t, _solicited: bool) -> urma_status_t {
     // SAFETY: as in `poll_jfc`.
-    unsafe {
+    object::guard(FAIL, || unsafe {
         let jfc = object::state(jfc);
         if jfc.notifier.events.is_none() {
             return libc::EINVAL;
@@ -214,8 +231,9 @@ pub(super) unsafe extern "C" fn rearm_jfc(jfc: *mut urma_jfc_t, _solicited: bool
                 }
             }
         });
-    }
-    SUCCESS
+        jfc.node.hub.hand_over();
+        SUCCESS
+    })
 }
 
 pub(super) unsafe extern "C" fn wait_jfc(
@@ -225,7 +243,7 @@ pub(super) unsafe extern "C" fn wait_jfc(
     out: *mut *mut urma_jfc_t,
 ) -> c_int {
     // SAFETY: the handle is live.
-    let events = &unsafe { object::state(jfce) }.0;
+    let (events, node) = unsafe { object::state(jfce) };
     let wait = u64::try_from(milliseconds).map(Duration::from_millis);
     let wait = wait.map_or(Wait::Forever, Wait::For).start();
     loop {
@@ -250,6 +268,7 @@ pub(super) unsafe extern "C" fn wait_jfc(
         if count > 0 || wait.expired() {
             return count as c_int;
         }
+        node.hub.hand_over();
         if sleep_on([events.doorbell.as_fd()], wait).is_err() {
             return -1;
         }

@@ -1,11 +1,16 @@
 //! The device itself: its name, EID and limits, and contexts on it.
 
+use std::cell::RefCell;
 use std::ffi::{c_char, c_int};
+use std::io;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
+use super::address::eid_on;
 use super::node::Node;
 use super::object::{self, Handle, SUCCESS, require};
 use crate::sys::urma::*;
+use crate::{Network, net};
 
 // The sizes of one request are udma's, so that what fits here fits there.
 pub(super) const MAX_MESSAGE: u32 = 64 << 10;
@@ -17,9 +22,56 @@ pub(super) const MAX_SEND_DEPTH: u32 = 8192;
 pub(super) const MAX_RECEIVE_DEPTH: u32 = 32_768;
 pub(super) const MAX_JFC_DEPTH: u32 = 65_536;
 
-/// The IPv4 loopback address, as an EID.
-pub(super) const EID: urma_eid_t =
-    urma_eid_t { raw: std::net::Ipv4Addr::LOCALHOST.to_ipv6_mapped().octets() };
+/// How long a request waits for a silent peer. 0, which C programs leave, means the typical time.
+pub(super) fn answer_time(err_timeout: u8) -> Duration {
+    let exponent = if err_timeout == 0 { URMA_TYPICAL_ERR_TIMEOUT } else { err_timeout.into() };
+    Duration::from_nanos(4096 << exponent)
+}
+
+/// The pause between retries when no receive is posted. Codes go in steps of about 1.4 from 10 us,
+/// through 0.64 ms at 12; 0 is the longest.
+pub(super) fn rnr_time(min_rnr_timer: u8) -> Duration {
+    let code = if min_rnr_timer == 0 { 32 } else { u32::from(min_rnr_timer) };
+    Duration::from_micros(if code % 2 == 1 && code > 1 { 15 } else { 10 } << (code / 2))
+}
+
+/// Checks a mode, and gives the order type that `order_type` means in it.
+pub(super) fn resolve_order(mode: urma_transport_mode, order_type: u32) -> io::Result<u32> {
+    let default = match mode {
+        urma_transport_mode::URMA_TM_RM => urma_order_type::URMA_OI,
+        urma_transport_mode::URMA_TM_RC => urma_order_type::URMA_OL,
+        _ => return Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP)),
+    };
+    require(order_type <= urma_order_type::URMA_OL.0)?;
+    Ok(if order_type == urma_order_type::URMA_DEF_ORDER.0 { default.0 } else { order_type })
+}
+
+/// A network, with its port bound.
+type Bound = Option<(Network, net::Listener)>;
+
+thread_local! {
+    /// Stands in for the environment, as URMA's calls have no argument for a network.
+    static CHOSEN: RefCell<Option<Bound>> = const { RefCell::new(None) };
+}
+
+fn bind(network: Option<Network>) -> io::Result<Bound> {
+    network.map(|network| network.bind().map(|listener| (network, listener))).transpose()
+}
+
+/// Puts the context that `open` creates on `network`, whatever the environment says.
+pub(crate) fn on_network<R>(network: Option<Network>, open: impl FnOnce() -> R) -> io::Result<R> {
+    CHOSEN.set(Some(bind(network)?));
+    let opened = open();
+    CHOSEN.take();
+    Ok(opened)
+}
+
+fn network_from_env() -> io::Result<Option<Network>> {
+    Network::from_env().map_err(|error| {
+        tracing::error!("{error}");
+        io::Error::from_raw_os_error(libc::EINVAL)
+    })
+}
 
 struct OnlyDevice(urma_device_t);
 
@@ -65,9 +117,15 @@ pub(super) unsafe extern "C" fn get_eid_list(
     _: *mut urma_device_t,
     count: *mut u32,
 ) -> *mut urma_eid_info_t {
+    let chosen = CHOSEN.with_borrow(|it| it.as_ref().map(|it| it.as_ref().map(|it| it.0.clone())));
+    let Ok(network) = chosen.map_or_else(network_from_env, Ok) else {
+        object::set_errno(libc::EINVAL);
+        return std::ptr::null_mut();
+    };
     // SAFETY: URMA requires a valid pointer.
     unsafe { *count = 1 };
-    Box::into_raw(Box::new(urma_eid_info_t { eid: EID, eid_index: 0 }))
+    let eid = urma_eid_t { raw: eid_on(network.as_ref()) };
+    Box::into_raw(Box::new(urma_eid_info_t { eid, eid_index: 0 }))
 }
 
 pub(super) unsafe extern "C" fn free_eid_list(list: *mut urma_eid_info_t) {
@@ -95,15 +153,31 @@ pub(super) unsafe extern "C" fn query_device(
         max_msg_size: MAX_MESSAGE.into(),
         max_read_size: MAX_TRANSFER,
         max_write_size: MAX_TRANSFER,
-        trans_mode: urma_transport_mode::URMA_TM_RM.0 as u16,
+        max_cas_size: 8,
+        max_fetch_and_add_size: 8,
+        trans_mode: (urma_transport_mode::URMA_TM_RM.0 | urma_transport_mode::URMA_TM_RC.0) as u16,
         max_eid_cnt: 1,
         ..Default::default()
     };
     // SAFETY: the unions are plain bits, and URMA requires a valid pointer.
     unsafe {
         dev_cap.feature.bs.set_error_suspend(1);
-        dev_cap.rm_tp_cap.bs.set_rtp(1);
-        dev_cap.priority_info.iter_mut().for_each(|level| level.tp_type.bs.set_rtp(1));
+        dev_cap.feature.bs.set_non_pin(1);
+        dev_cap.atomic_feat.bs.set_cas(1);
+        dev_cap.atomic_feat.bs.set_fetch_and_add(1);
+        for order in [&mut dev_cap.rm_order_cap.bs, &mut dev_cap.rc_order_cap.bs] {
+            order.set_ot(1);
+            order.set_oi(1);
+            order.set_ol(1);
+        }
+        for paths in [&mut dev_cap.rm_tp_cap.bs, &mut dev_cap.rc_tp_cap.bs] {
+            paths.set_rtp(1);
+            paths.set_ctp(1);
+        }
+        // As on hardware, each priority carries one type of path.
+        let (reliable, compact) = dev_cap.priority_info.split_at_mut(8);
+        reliable.iter_mut().for_each(|level| level.tp_type.bs.set_rtp(1));
+        compact.iter_mut().for_each(|level| level.tp_type.bs.set_ctp(1));
         *out = urma_device_attr_t { dev_cap, port_cnt: 1, ..Default::default() };
         (*out).port_attr[0].state = urma_port_state::URMA_PORT_ACTIVE;
     }
@@ -116,13 +190,18 @@ pub(super) extern "C" fn create_context(
 ) -> *mut urma_context_t {
     object::create(|| {
         require(eid_index == 0)?;
-        let node = Node::start()?;
+        let node = Node::start(match CHOSEN.take() {
+            Some(chosen) => chosen,
+            None => bind(network_from_env()?).inspect_err(
+                |error| tracing::error!(%error, "cannot listen where WHARFAGE_LISTEN says"),
+            )?,
+        })?;
         let context = urma_context_t {
             dev,
             dev_fd: -1,
-            async_fd: -1,
-            eid: EID,
-            uasid: node.uasid,
+            async_fd: node.events.fd(),
+            eid: urma_eid_t { raw: node.address.eid },
+            uasid: node.address.uasid,
             ..Default::default()
         };
         Ok((context, Arc::new(node)))

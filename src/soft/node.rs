@@ -1,141 +1,108 @@
-//! A context's state, and its service thread's work for other contexts.
+//! A context's state.
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::channel::Inbound;
+use super::address::{Address, eid_on};
+use super::events::AsyncEvents;
+use super::exports::Exports;
+use super::neighbour::Neighbour;
 use super::peer::Peer;
-use super::receive::ReceiveQueue;
-use super::segment::Exports;
+use super::receive::Targets;
 use super::send::SendQueues;
-use super::wire::{self, Kind, Message};
-use crate::sync::{Listener, Next, Reactor, Received, Socket, lock};
-use crate::sys::urma::{urma_cr_status, urma_jetty_id_t};
-
-/// The receive queue behind each Jetty and Jfr id.
-pub(super) type Targets = Mutex<HashMap<u32, Arc<ReceiveQueue>>>;
+use super::stream::Hub;
+use super::visitor::Visitor;
+use super::watchdog::Watchdog;
+use crate::sync::{Listener, Reactor, lock};
+use crate::sys::urma::urma_jetty_id_t;
+use crate::{Network, net};
 
 pub(super) struct Node {
     reactor: Reactor,
-    pub uasid: u32,
+    network: Option<Network>,
+    pub address: Address,
     pub exports: Arc<Exports>,
     pub targets: Arc<Targets>,
     pub send_queues: Arc<SendQueues>,
-    peers: Mutex<HashMap<u32, Weak<Peer>>>,
+    pub events: Arc<AsyncEvents>,
+    pub hub: Arc<Hub>,
+    pub watchdog: Watchdog,
+    peers: Mutex<HashMap<Address, Weak<Peer>>>,
     next_id: AtomicU32,
 }
 
 impl Node {
-    pub fn start() -> io::Result<Self> {
-        let (uasid, listener) = loop {
-            let uasid = crate::sync::random()?;
-            match Listener::bind(&wire::socket_name(uasid)) {
+    pub fn start(network: Option<(Network, net::Listener)>) -> io::Result<Self> {
+        let (network, tcp) = network.unzip();
+        let port = tcp.as_ref().map(net::Listener::address).transpose()?.map(|it| it.port());
+        let (address, listener) = loop {
+            let address = Address::random(eid_on(network.as_ref()), port)?;
+            match Listener::bind(&address.name()) {
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
-                bound => break (uasid, bound?),
+                bound => break (address, bound?),
             }
         };
-        let node = Self {
-            reactor: Reactor::start("wharfage-soft")?,
-            uasid,
-            exports: Arc::new(Exports::new()?),
-            targets: Arc::default(),
+        let reactor = Reactor::start("wharfage-soft")?;
+        let (spawner, watchdog) = (reactor.spawner(), Watchdog::start(reactor.spawner())?);
+        let (exports, targets) = (Arc::new(Exports::new()?), Arc::<Targets>::default());
+        let hub = Hub::start(spawner, watchdog.clone(), exports.clone(), targets.clone())?;
+        let served = hub.clone();
+        listener.serve(spawner, move |socket| Visitor::start(socket, served.clone()))?;
+        if let (Some(tcp), Some(network)) = (tcp, &network) {
+            let served = hub.clone();
+            tcp.serve(spawner, network.key().clone(), address.service(), move |it| {
+                served.accept(it)
+            })?;
+        }
+        Ok(Self {
+            network,
+            address,
+            exports,
+            targets,
             send_queues: Arc::default(),
+            events: Arc::new(AsyncEvents::new()?),
+            hub,
+            watchdog,
             peers: Mutex::default(),
             next_id: AtomicU32::new(1),
-        };
-        let (exports, targets) = (node.exports.clone(), node.targets.clone());
-        listener.serve(node.reactor.spawner(), move |socket| {
-            let task = socket.task().clone();
-            let mut visitor = Visitor {
-                socket: Arc::new(socket),
-                exports: exports.clone(),
-                targets: targets.clone(),
-                channels: HashMap::new(),
-            };
-            task.start(move || visitor.serve())
-        })?;
-        Ok(node)
+            reactor,
+        })
     }
 
     pub fn new_id(&self) -> urma_jetty_id_t {
-        let id = self.next_id.fetch_add(1, Relaxed);
-        urma_jetty_id_t { eid: super::device::EID, uasid: self.uasid, id }
+        self.address.id(self.next_id.fetch_add(1, Relaxed))
     }
 
-    /// The connection to the context `uasid`, made on first use.
-    pub fn peer(&self, uasid: u32) -> io::Result<Arc<Peer>> {
-        let mut peers = lock(&self.peers);
-        if let Some(peer) = peers.get(&uasid).and_then(Weak::upgrade) {
+    /// The context at `address`, connected on first use.
+    pub fn peer(&self, address: Address) -> io::Result<Arc<Peer>> {
+        if let Some(peer) = lock(&self.peers).get(&address).and_then(Weak::upgrade) {
             return Ok(peer);
         }
-        let peer = Peer::connect(uasid, self.reactor.spawner(), self.send_queues.clone())?;
+        // Unlocked, so that one slow peer holds up no other import.
+        let peer = Arc::new(self.connect(address)?);
+        let mut peers = lock(&self.peers);
         peers.retain(|_, peer| peer.strong_count() > 0);
-        peers.insert(uasid, Arc::downgrade(&peer));
+        if let Some(earlier) = peers.get(&address).and_then(Weak::upgrade) {
+            return Ok(earlier);
+        }
+        peers.insert(address, Arc::downgrade(&peer));
         Ok(peer)
     }
-}
 
-/// Another context's connection to this one.
-struct Visitor {
-    socket: Arc<Socket>,
-    exports: Arc<Exports>,
-    targets: Arc<Targets>,
-    channels: HashMap<u64, Weak<ReceiveQueue>>,
-}
-
-impl Visitor {
-    fn serve(&mut self) -> Next {
-        let socket = self.socket.clone();
-        if socket.drain(|received| self.handle(&received)).is_ok() {
-            return Next::Idle;
-        }
-        for queue in self.channels.values().filter_map(Weak::upgrade) {
-            queue.close_channels(|channel| channel.is_from(&socket));
-        }
-        Next::Done
-    }
-
-    fn handle(&mut self, received: &Received) -> io::Result<()> {
-        let message = Message::parse(received.bytes())?;
-        match (message.kind, &received.fds[..]) {
-            (Kind::Import, []) => self.exports.answer(&message, &self.socket),
-            (Kind::Open, [ring]) => {
-                self.open(&message, Inbound::new(&message, ring.as_fd(), self.socket.clone())?);
-            }
-            (Kind::Kick, []) => {
-                if let Some(queue) = self.channels.get(&message.serial).and_then(Weak::upgrade) {
-                    queue.serve(true);
-                    if !queue.has_channel(&self.socket, message.serial) {
-                        self.channels.remove(&message.serial);
-                    }
+    fn connect(&self, address: Address) -> io::Result<Peer> {
+        let (spawner, tcp) = (self.reactor.spawner(), address.tcp());
+        // A Unix socket of that name exists only on its host, in its network namespace.
+        if tcp.is_none() || !self.network.as_ref().is_some_and(Network::is_always_tcp) {
+            match Neighbour::connect(address, spawner, self.send_queues.clone()) {
+                Err(error) if tcp.is_some() && error.kind() == io::ErrorKind::ConnectionRefused => {
                 }
-            }
-            _ => return Err(wire::garbage()),
-        }
-        Ok(())
-    }
-
-    fn open(&mut self, message: &Message, channel: Inbound) {
-        // Held throughout, so that a target that is being deleted gets no new channel.
-        let targets = lock(&self.targets);
-        match targets.get(&message.object) {
-            Some(queue) if queue.token.is_none_or(|token| token == message.token) => {
-                self.channels.retain(|_, queue| queue.strong_count() > 0);
-                self.channels.insert(message.serial, Arc::downgrade(queue));
-                let doorbell = queue.notifier.doorbell();
-                Message::new(Kind::Opened, message.serial).send(&self.socket, doorbell.as_slice());
-                queue.add_channel(channel);
-            }
-            refused => {
-                channel.refuse(match refused {
-                    Some(_) => urma_cr_status::URMA_CR_REM_ACCESS_ABORT_ERR,
-                    None => urma_cr_status::URMA_CR_ACK_TIMEOUT_ERR,
-                });
-                Message::new(Kind::Opened, message.serial).send(&self.socket, &[]);
+                near => return near.map(Peer::Near),
             }
         }
+        let (tcp, network) =
+            tcp.zip(self.network.as_ref()).ok_or(io::Error::from_raw_os_error(libc::ENOKEY))?;
+        Peer::far(address, tcp, network.key().clone(), spawner.clone())
     }
 }

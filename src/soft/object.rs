@@ -1,6 +1,8 @@
 //! Handles: the C struct that callers see, followed by the device's own state.
 
+use std::collections::VecDeque;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::sys::urma::urma_status_t;
 
@@ -18,9 +20,27 @@ struct Object<C: Handle> {
     state: C::State,
 }
 
+/// Turns a panic into `failure`, since the caller may be C.
+#[inline(always)]
+pub(super) fn guard<R>(failure: R, call: impl FnOnce() -> R) -> R {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or(failure)
+}
+
+pub(super) fn set_errno(code: i32) {
+    // SAFETY: the location is this thread's `errno`.
+    unsafe { *libc::__errno_location() = code };
+}
+
+/// An empty queue that holds `len` without growing.
+pub(super) fn with_room<T>(len: usize) -> io::Result<VecDeque<T>> {
+    let mut queue = VecDeque::new();
+    queue.try_reserve_exact(len).map_err(|_| io::Error::from_raw_os_error(libc::ENOMEM))?;
+    Ok(queue)
+}
+
 /// Runs a constructor in URMA's manner: a handle, or null with `errno` set.
 pub(super) fn create<C: Handle>(make: impl FnOnce() -> io::Result<(C, C::State)>) -> *mut C {
-    match make() {
+    match guard(Err(io::ErrorKind::Other.into()), make) {
         Ok((public, state)) => Box::into_raw(Box::new(Object { public, state })).cast(),
         Err(error) => {
             tracing::debug!(%error, "the software device refused a call");
@@ -28,8 +48,7 @@ pub(super) fn create<C: Handle>(make: impl FnOnce() -> io::Result<(C, C::State)>
                 io::ErrorKind::PermissionDenied => libc::EPERM,
                 _ => libc::EIO,
             });
-            // SAFETY: the location is this thread's `errno`.
-            unsafe { *libc::__errno_location() = code };
+            set_errno(code);
             std::ptr::null_mut()
         }
     }
@@ -47,8 +66,11 @@ pub(super) unsafe fn state<'a, C: Handle>(handle: *const C) -> &'a C::State {
 /// `handle` must come from [`create`], and is not used again.
 pub(super) unsafe fn destroy<C: Handle>(handle: *mut C) -> urma_status_t {
     // SAFETY: `create` made this box.
-    drop(unsafe { Box::from_raw(handle.cast::<Object<C>>()) });
-    SUCCESS
+    let object = unsafe { Box::from_raw(handle.cast::<Object<C>>()) };
+    guard(FAIL, || {
+        drop(object);
+        SUCCESS
+    })
 }
 
 /// Fails with `EINVAL` unless `valid`.

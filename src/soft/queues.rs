@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use super::completion::{Jfc, Source};
 use super::device::*;
+use super::events::Reporter;
 use super::node::Node;
 use super::object::{self, FAIL, Handle, SUCCESS, require};
-use super::receive::ReceiveQueue;
+use super::receive::{ReceiveQueue, Threshold};
 use super::send::SendQueue;
+use super::target::check_path;
 use crate::sync::lock;
 use crate::sys::urma::*;
 
@@ -26,6 +28,7 @@ pub(super) struct Sender {
 pub(super) struct Receiver {
     queue: Arc<ReceiveQueue>,
     id: u32,
+    reporter: Arc<Reporter>,
     jfc: Arc<Jfc>,
     node: Arc<Node>,
 }
@@ -47,24 +50,28 @@ impl Sender {
     /// `context` must be live, and the Jfc of `config` null or live.
     unsafe fn new(
         context: *mut urma_context_t,
-        config: &urma_jfs_cfg_t,
+        config: &mut urma_jfs_cfg_t,
         jfr: Option<Arc<Receiver>>,
     ) -> io::Result<(urma_jetty_id_t, Self)> {
-        require(!config.jfc.is_null() && config.trans_mode == urma_transport_mode::URMA_TM_RM)?;
+        require(!config.jfc.is_null() && config.priority <= 15)?;
+        require(config.rnr_retry <= 7 && config.err_timeout <= 31)?;
+        require(config.trans_mode != urma_transport_mode::URMA_TM_RC || jfr.is_some())?;
         require((1..=MAX_SEND_DEPTH).contains(&config.depth) && config.max_rsge <= 1)?;
         require(usize::from(config.max_sge) <= MAX_SEND_SGE)?;
         require(config.max_inline_data as usize <= MAX_INLINE)?;
         // SAFETY: the caller vouches for the handles, and the flags are plain bits.
         let (node, jfc, flags) = unsafe {
-            (object::state(context).clone(), object::state(config.jfc).clone(), config.flag.bs)
+            let flags = &mut config.flag.bs;
+            flags.set_order_type(resolve_order(config.trans_mode, flags.order_type())?);
+            (object::state(context).clone(), object::state(config.jfc).clone(), *flags)
         };
         let (id, lock_free) = (node.new_id(), flags.lock_free() != 0 && jfc.lock_free);
         let queue =
-            Arc::new(SendQueue::new(id, jfr.is_some(), config, lock_free, jfc.notifier.clone()));
+            SendQueue::new(&node, id.id, jfr.is_some(), config, lock_free, jfc.notifier.clone())?;
         jfc.attach(id.id, Source::Send(queue.clone()));
         lock(&node.send_queues.0).push(queue.clone());
         if let Some(jfr) = &jfr {
-            lock(&node.targets).insert(id.id, jfr.queue.clone());
+            node.targets.insert(id.id, jfr.queue.clone());
         }
         Ok((id, Self { queue, id: id.id, jfr, jfc, node }))
     }
@@ -72,19 +79,31 @@ impl Sender {
     fn stop(&self) {
         self.queue.stop();
         if let Some(jfr) = &self.jfr {
-            lock(&self.node.targets).remove(&self.id);
+            self.node.targets.remove(self.id);
             jfr.queue.close_channels(|channel| channel.target == self.id);
         }
     }
 
-    /// The error state is the only one that can be entered.
-    fn modify(&self, sets_state: bool, state: urma_jetty_state_t) -> urma_status_t {
-        if !sets_state || state != urma_jetty_state::URMA_JETTY_STATE_ERROR {
-            return libc::EOPNOTSUPP;
-        }
-        self.stop();
-        SUCCESS
+    fn enter(&self, state: urma_jetty_state_t) -> urma_status_t {
+        object::guard(FAIL, || match state {
+            urma_jetty_state::URMA_JETTY_STATE_ERROR => {
+                self.stop();
+                SUCCESS
+            }
+            urma_jetty_state::URMA_JETTY_STATE_READY if self.queue.resume() => SUCCESS,
+            urma_jetty_state::URMA_JETTY_STATE_READY => libc::EINVAL,
+            _ => libc::EOPNOTSUPP,
+        })
     }
+}
+
+/// Lets a new Jfs or Jetty raise events.
+fn announce<C: Handle<State = Sender>>(handle: *mut C) -> *mut C {
+    if handle.is_null() {
+        return handle;
+    }
+    // SAFETY: it was just created.
+    unsafe { object::state(handle) }.queue.reporter.serve(handle)
 }
 
 impl Drop for Sender {
@@ -97,7 +116,7 @@ impl Drop for Sender {
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        lock(&self.node.targets).remove(&self.id);
+        self.node.targets.remove(self.id);
         self.queue.stop();
         self.jfc.detach(self.id);
     }
@@ -107,12 +126,12 @@ pub(super) unsafe extern "C" fn create_jfs(
     urma_ctx: *mut urma_context_t,
     config: *mut urma_jfs_cfg_t,
 ) -> *mut urma_jfs_t {
-    object::create(|| {
+    announce(object::create(|| {
         // SAFETY: URMA requires valid pointers.
-        let (jfs_cfg, (jfs_id, sender)) =
-            unsafe { (*config, Sender::new(urma_ctx, &*config, None)?) };
+        let ((jfs_id, sender), jfs_cfg) =
+            unsafe { (Sender::new(urma_ctx, &mut *config, None)?, *config) };
         Ok((urma_jfs_t { urma_ctx, jfs_id, jfs_cfg, ..Default::default() }, sender))
-    })
+    }))
 }
 
 pub(super) unsafe extern "C" fn create_jetty(
@@ -120,33 +139,96 @@ pub(super) unsafe extern "C" fn create_jetty(
     config: *mut urma_jetty_cfg_t,
 ) -> *mut urma_jetty_t {
     // SAFETY: URMA requires valid pointers, and the flag says which form the union has.
-    object::create(|| unsafe {
-        let jetty_cfg = *config;
-        require(jetty_cfg.flag.bs.share_jfr() != 0)?;
-        let jfr = jetty_cfg.__bindgen_anon_1.shared.jfr;
-        require(!jfr.is_null())?;
+    announce(object::create(|| unsafe {
+        let config = &mut *config;
+        require(config.flag.bs.share_jfr() != 0)?;
+        let jfr = config.__bindgen_anon_1.shared.jfr;
+        require(!jfr.is_null() && (*jfr).jfr_cfg.trans_mode == config.jfs_cfg.trans_mode)?;
+        let order = resolve_order(config.jfs_cfg.trans_mode, config.jfs_cfg.flag.bs.order_type())?;
+        require(order == (*jfr).jfr_cfg.flag.bs.order_type())?;
         let jfr = Some(object::state(jfr).clone());
-        let (jetty_id, sender) = Sender::new(urma_ctx, &jetty_cfg.jfs_cfg, jfr)?;
-        Ok((urma_jetty_t { urma_ctx, jetty_id, jetty_cfg, ..Default::default() }, sender))
-    })
+        let (jetty_id, sender) = Sender::new(urma_ctx, &mut config.jfs_cfg, jfr)?;
+        Ok((urma_jetty_t { urma_ctx, jetty_id, jetty_cfg: *config, ..Default::default() }, sender))
+    }))
 }
 
 pub(super) unsafe extern "C" fn modify_jfs(
     jfs: *mut urma_jfs_t,
     attr: *mut urma_jfs_attr_t,
 ) -> urma_status_t {
-    let mask = urma_jfs_attr_mask::JFS_STATE.0;
     // SAFETY: URMA requires valid pointers.
-    unsafe { object::state(jfs).modify((*attr).mask == mask, (*attr).state) }
+    let (sender, attr) = unsafe { (object::state(jfs), *attr) };
+    if attr.mask == urma_jfs_attr_mask::JFS_STATE.0 {
+        sender.enter(attr.state)
+    } else {
+        libc::EINVAL
+    }
 }
 
 pub(super) unsafe extern "C" fn modify_jetty(
     jetty: *mut urma_jetty_t,
     attr: *mut urma_jetty_attr_t,
 ) -> urma_status_t {
-    let mask = urma_jetty_attr_mask::JETTY_STATE.0;
     // SAFETY: URMA requires valid pointers.
-    unsafe { object::state(jetty).modify((*attr).mask == mask, (*attr).state) }
+    let (sender, attr) = unsafe { (object::state(jetty), *attr) };
+    if let Some(jfr) =
+        sender.jfr.as_ref().filter(|_| attr.mask & urma_jetty_attr_mask::JETTY_RX_THRESHOLD.0 != 0)
+    {
+        jfr.queue.set_threshold(Threshold {
+            count: attr.rx_threshold as usize,
+            event: urma_async_event_type::URMA_EVENT_JETTY_LIMIT,
+            reporter: sender.queue.reporter.clone(),
+        });
+    }
+    if attr.mask & urma_jetty_attr_mask::JETTY_STATE.0 != 0 {
+        sender.enter(attr.state)
+    } else {
+        SUCCESS
+    }
+}
+
+pub(super) unsafe extern "C" fn bind_jetty(
+    jetty: *mut urma_jetty_t,
+    target: *mut urma_target_jetty_t,
+) -> urma_status_t {
+    // SAFETY: URMA requires valid pointers.
+    unsafe { bind_jetty_ex(jetty, target, std::ptr::null_mut()) }
+}
+
+pub(super) unsafe extern "C" fn bind_jetty_ex(
+    jetty: *mut urma_jetty_t,
+    target: *mut urma_target_jetty_t,
+    path: *mut urma_active_tp_cfg_t,
+) -> urma_status_t {
+    // SAFETY: URMA requires valid pointers, and the flags are plain bits.
+    unsafe {
+        let (own, theirs) = ((*jetty).jetty_cfg.jfs_cfg, *target);
+        if [own.trans_mode, theirs.trans_mode] != [urma_transport_mode::URMA_TM_RC; 2]
+            || own.flag.bs.order_type() != theirs.flag.bs.order_type()
+        {
+            return libc::EPERM;
+        }
+        if !check_path(path, theirs.tp_type) {
+            return libc::EINVAL;
+        }
+        if !(*jetty).remote_jetty.is_null() {
+            return if (*jetty).remote_jetty == target { SUCCESS } else { libc::EEXIST };
+        }
+        (*jetty).remote_jetty = target;
+        object::state(jetty).queue.bind(target.expose_provenance());
+    }
+    SUCCESS
+}
+
+pub(super) unsafe extern "C" fn unbind_jetty(jetty: *mut urma_jetty_t) -> urma_status_t {
+    // SAFETY: the handle is live.
+    unsafe {
+        if (&raw mut (*jetty).remote_jetty).replace(std::ptr::null_mut()).is_null() {
+            return libc::EINVAL;
+        }
+        object::state(jetty).queue.bind(0);
+    }
+    SUCCESS
 }
 
 pub(super) unsafe extern "C" fn flush<C: Handle<State = Sender>>(
@@ -165,7 +247,14 @@ pub(super) unsafe extern "C" fn delete_sender<C: Handle<State = Sender>>(
     sender: *mut C,
 ) -> urma_status_t {
     // SAFETY: the handle is live, and the caller gives it up.
-    unsafe { object::destroy(sender) }
+    unsafe {
+        if object::state(sender).queue.reporter.retire() { object::destroy(sender) } else { FAIL }
+    }
+}
+
+pub(super) unsafe extern "C" fn delete_jetty(jetty: *mut urma_jetty_t) -> urma_status_t {
+    // SAFETY: the handle is live, and the caller gives it up.
+    unsafe { if (*jetty).remote_jetty.is_null() { delete_sender(jetty) } else { libc::EPERM } }
 }
 
 pub(super) unsafe extern "C" fn post_send<C: Handle<State = Sender>>(
@@ -185,20 +274,23 @@ pub(super) unsafe extern "C" fn create_jfr(
     config: *mut urma_jfr_cfg_t,
 ) -> *mut urma_jfr_t {
     // SAFETY: URMA requires valid pointers.
-    let (node, jfr_cfg) = unsafe { (object::state(urma_ctx).clone(), *config) };
-    object::create(|| {
-        require(!jfr_cfg.jfc.is_null() && jfr_cfg.trans_mode == urma_transport_mode::URMA_TM_RM)?;
-        require((1..=MAX_RECEIVE_DEPTH).contains(&jfr_cfg.depth))?;
-        require((1..=MAX_RECEIVE_SGE).contains(&jfr_cfg.max_sge.into()))?;
-        // SAFETY: the handle is live.
-        let jfc = unsafe { object::state(jfr_cfg.jfc) }.clone();
-        let jfr_id = node.new_id();
-        let queue = Arc::new(ReceiveQueue::new(jfr_id.id, &jfr_cfg, jfc.notifier.clone()));
+    let (node, config) = unsafe { (object::state(urma_ctx).clone(), &mut *config) };
+    let reporter = node.events.reporter();
+    reporter.serve(object::create(|| {
+        require(!config.jfc.is_null() && config.min_rnr_timer <= 31)?;
+        require((1..=MAX_RECEIVE_DEPTH).contains(&config.depth))?;
+        require((1..=MAX_RECEIVE_SGE).contains(&config.max_sge.into()))?;
+        // SAFETY: the handle is live, and the flags are plain bits.
+        let (jfc, flags) = unsafe { (object::state(config.jfc).clone(), &mut config.flag.bs) };
+        require(flags.token_policy() <= URMA_TOKEN_PLAIN_TEXT)?;
+        flags.set_order_type(resolve_order(config.trans_mode, flags.order_type())?);
+        let (jfr_id, reporter) = (node.new_id(), reporter.clone());
+        let queue = ReceiveQueue::new(jfr_id.id, config, jfc.notifier.clone(), &node.watchdog)?;
         jfc.attach(jfr_id.id, Source::Receive(queue.clone()));
-        lock(&node.targets).insert(jfr_id.id, queue.clone());
-        let receiver = Arc::new(Receiver { queue, id: jfr_id.id, jfc, node });
-        Ok((urma_jfr_t { urma_ctx, jfr_id, jfr_cfg, ..Default::default() }, receiver))
-    })
+        node.targets.insert(jfr_id.id, queue.clone());
+        let receiver = Arc::new(Receiver { queue, id: jfr_id.id, reporter, jfc, node });
+        Ok((urma_jfr_t { urma_ctx, jfr_id, jfr_cfg: *config, ..Default::default() }, receiver))
+    }))
 }
 
 pub(super) unsafe extern "C" fn modify_jfr(
@@ -207,18 +299,32 @@ pub(super) unsafe extern "C" fn modify_jfr(
 ) -> urma_status_t {
     // SAFETY: URMA requires valid pointers.
     let (receiver, attr) = unsafe { (object::state(jfr), *attr) };
-    if attr.mask != urma_jfr_attr_mask::JFR_STATE.0
-        || attr.state != urma_jfr_state::URMA_JFR_STATE_ERROR
-    {
-        return libc::EOPNOTSUPP;
+    if attr.mask & urma_jfr_attr_mask::JFR_STATE.0 != 0 {
+        if attr.state != urma_jfr_state::URMA_JFR_STATE_ERROR {
+            return libc::EOPNOTSUPP;
+        }
+        receiver.queue.stop();
     }
-    receiver.queue.stop();
+    if attr.mask & urma_jfr_attr_mask::JFR_RX_THRESHOLD.0 != 0 {
+        receiver.queue.set_threshold(Threshold {
+            count: attr.rx_threshold as usize,
+            event: urma_async_event_type::URMA_EVENT_JFR_LIMIT,
+            reporter: receiver.reporter.clone(),
+        });
+    }
     SUCCESS
 }
 
 pub(super) unsafe extern "C" fn delete_jfr(jfr: *mut urma_jfr_t) -> urma_status_t {
     // SAFETY: the handle is live, and the caller gives it up. Each Jetty holds its Jfr.
-    unsafe { if Arc::strong_count(object::state(jfr)) > 1 { FAIL } else { object::destroy(jfr) } }
+    unsafe {
+        let receiver = object::state(jfr);
+        if Arc::strong_count(receiver) > 1 || !receiver.reporter.retire() {
+            FAIL
+        } else {
+            object::destroy(jfr)
+        }
+    }
 }
 
 pub(super) unsafe extern "C" fn post_receive(
@@ -230,5 +336,5 @@ pub(super) unsafe extern "C" fn post_receive(
         return libc::EINVAL;
     }
     // SAFETY: the caller keeps URMA's rules for posting.
-    unsafe { object::state(jfr).queue.post(first, bad) }
+    object::guard(FAIL, || unsafe { object::state(jfr).queue.post(first, bad) })
 }

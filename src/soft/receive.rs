@@ -1,18 +1,79 @@
-//! The receive queue. Whoever comes first, a poll or the service thread, copies messages from the
-//! channels into posted buffers. A message stays in its channel until a receive is posted.
+//! The receive queue. Whoever comes first, a poll or the service thread, copies messages into
+//! posted buffers. A message stays in its channel or socket until a receive is posted.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::io;
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use super::channel::Inbound;
 use super::completion::Notifier;
-use super::device::MAX_RECEIVE_SGE;
-use super::object::SUCCESS;
+use super::device::{MAX_RECEIVE_SGE, rnr_time};
+use super::events::Reporter;
+use super::object::{SUCCESS, with_room};
 use super::request::{entries, scatter};
+use super::ring::Record;
 use super::segment::allows_local;
+use super::status::{BAD_RECEIVE, DENIED, NO_ANSWER, NOT_READY, OK};
+use super::stream::Line;
+use super::watchdog::{Alarm, Watchdog, Watched};
+use super::wire::Sender;
 use crate::sync::{Socket, lock};
 use crate::sys::urma::*;
+
+/// The receive queue behind each Jetty and Jfr id.
+#[derive(Default)]
+pub(super) struct Targets(Mutex<HashMap<u32, Arc<ReceiveQueue>>>);
+
+impl Targets {
+    pub fn insert(&self, id: u32, queue: Arc<ReceiveQueue>) {
+        lock(&self.0).insert(id, queue);
+    }
+
+    pub fn remove(&self, id: u32) {
+        lock(&self.0).remove(&id);
+    }
+
+    /// The target is not removed during `action`.
+    pub fn with<R>(
+        &self,
+        id: u32,
+        token: u32,
+        action: impl FnOnce(Result<&Arc<ReceiveQueue>, urma_cr_status>) -> R,
+    ) -> R {
+        action(match lock(&self.0).get(&id) {
+            Some(queue) if queue.token.is_none_or(|own| own == token) => Ok(queue),
+            Some(_) => Err(DENIED),
+            None => Err(NO_ANSWER),
+        })
+    }
+}
+
+/// A sender, and how long it has been waiting for a receive.
+pub(super) struct Origin {
+    sender: Sender,
+    starved_since: Option<Instant>,
+}
+
+impl Origin {
+    pub fn new(sender: Sender) -> Self {
+        Self { sender, starved_since: None }
+    }
+
+    /// Call when there is no receive for its message. `None` if it never gives up.
+    fn gives_up(&mut self, retry_time: Duration) -> Option<bool> {
+        let retries = u32::from(self.sender.rnr_retry);
+        (retries < URMA_TYPICAL_RNR_RETRY).then(|| {
+            self.starved_since.get_or_insert_with(Instant::now).elapsed() >= retry_time * retries
+        })
+    }
+
+    /// Call when it has no message waiting: the next one gets all its retries.
+    pub fn is_content(&mut self) {
+        self.starved_since = None;
+    }
+}
 
 struct Posted {
     user_ctx: u64,
@@ -25,12 +86,72 @@ struct Posted {
 // SAFETY: registered memory may be written from any thread.
 unsafe impl Send for Posted {}
 
-#[derive(Default)]
-struct State {
+/// Raises an event, once, when fewer than `count` receives are left.
+pub(super) struct Threshold {
+    pub count: usize,
+    pub event: urma_async_event_type,
+    pub reporter: Arc<Reporter>,
+}
+
+/// Receives, from their post to their poll.
+struct Receives {
+    id: u32,
     posted: VecDeque<Posted>,
     done: VecDeque<urma_cr_t>,
+    threshold: Option<Threshold>,
+}
+
+impl Receives {
+    /// Gives a message to the oldest receive, if there is one, and returns the sender's status.
+    ///
+    /// # Safety
+    /// `payload` must have `record.payload_len()` readable bytes.
+    #[inline]
+    unsafe fn accept(
+        &mut self,
+        (record, payload): (&Record, *const u8),
+        target: u32,
+        origin: &mut Origin,
+    ) -> Option<urma_cr_status> {
+        let receive = self.posted.pop_front()?;
+        origin.is_content();
+        let len = record.payload_len();
+        let status = match receive.capacity {
+            None => urma_cr_status::URMA_CR_LOC_ACCESS_ERR,
+            Some(room) if room < len.into() => urma_cr_status::URMA_CR_LOC_LEN_ERR,
+            Some(_) => {
+                // SAFETY: the caller vouches for the source; `post` checked the destination.
+                unsafe { scatter(payload, len as usize, &receive.sges[..receive.count]) };
+                OK
+            }
+        };
+        let mut flag = urma_cr_flag__bindgen_ty_1::default();
+        flag.set_s_r(1);
+        flag.set_jetty((target != self.id && origin.sender.is_jetty != 0).into());
+        self.done.push_back(urma_cr_t {
+            status,
+            user_ctx: receive.user_ctx,
+            opcode: record.opcode,
+            flag: urma_cr_flag_t { bs: flag },
+            completion_len: record.len,
+            local_id: target,
+            remote_id: origin.sender.context.id(origin.sender.id),
+            __bindgen_anon_1: urma_cr__bindgen_ty_1 { imm_data: record.immediate },
+            ..Default::default()
+        });
+        if let Some(threshold) = self.threshold.take_if(|it| self.posted.len() < it.count) {
+            threshold.reporter.raise(threshold.event);
+        }
+        Some(if status == OK { OK } else { BAD_RECEIVE })
+    }
+}
+
+struct State {
+    receives: Receives,
     channels: VecDeque<Inbound>,
-    /// Whether a message is waiting for a receive.
+    /// Sockets whose next message is waiting for a receive.
+    starved_lines: Vec<Weak<Line>>,
+    /// Whether a channel's is.
     starved: bool,
     /// Whether the sender of such a message has asked to be told, and will not ask again.
     awaited: bool,
@@ -39,38 +160,58 @@ struct State {
 
 pub(super) struct ReceiveQueue {
     state: Mutex<State>,
-    id: u32,
     depth: usize,
     max_sges: usize,
-    pub token: Option<u32>,
+    token: Option<u32>,
+    retry_time: Duration,
+    alarm: Alarm,
     pub notifier: Arc<Notifier>,
 }
 
 impl ReceiveQueue {
-    pub fn new(id: u32, config: &urma_jfr_cfg_t, notifier: Arc<Notifier>) -> Self {
+    pub fn new(
+        id: u32,
+        config: &urma_jfr_cfg_t,
+        notifier: Arc<Notifier>,
+        watchdog: &Watchdog,
+    ) -> io::Result<Arc<Self>> {
         // SAFETY: the flags are plain bits.
         let guarded = unsafe { config.flag.bs.token_policy() } != URMA_TOKEN_NONE;
         let depth = config.depth as usize;
-        let (posted, done) = (VecDeque::with_capacity(depth), VecDeque::with_capacity(depth));
-        Self {
-            state: Mutex::new(State { posted, done, ..State::default() }),
-            id,
+        let state = State {
+            receives: Receives {
+                id,
+                posted: with_room(depth)?,
+                done: with_room(depth)?,
+                threshold: None,
+            },
+            channels: VecDeque::new(),
+            starved_lines: Vec::new(),
+            starved: false,
+            awaited: false,
+            stopped: false,
+        };
+        Ok(Arc::new_cyclic(|queue: &Weak<Self>| Self {
+            state: Mutex::new(state),
             depth,
             max_sges: config.max_sge.into(),
             token: guarded.then_some(config.token_value.token),
+            retry_time: rnr_time(config.min_rnr_timer),
+            alarm: watchdog.alarm(queue.clone()),
             notifier,
-        }
+        }))
     }
 
     /// # Safety
     /// As for `urma_post_jfr_wr`.
     pub unsafe fn post(&self, mut next: *mut urma_jfr_wr_t, bad: *mut *mut urma_jfr_wr_t) -> i32 {
         let (mut state, mut status) = (lock(&self.state), SUCCESS);
+        let Receives { posted, done, .. } = &mut state.receives;
         // SAFETY: the caller vouches for the list, its arrays and handles, and `bad`.
         unsafe {
             while let Some(wr) = next.as_ref() {
                 let given = entries(&wr.src);
-                let full = state.posted.len() + state.done.len() >= self.depth;
+                let full = posted.len() + done.len() >= self.depth;
                 if full || given.len() > self.max_sges {
                     (*bad, status) = (next, if full { libc::ENOMEM } else { libc::EINVAL });
                     break;
@@ -82,24 +223,28 @@ impl ReceiveQueue {
                     .map(|sge| allows_local(sge, true).then_some(u64::from(sge.len)))
                     .sum();
                 let (user_ctx, count) = (wr.user_ctx, given.len());
-                state.posted.push_back(Posted { user_ctx, sges, count, capacity });
+                posted.push_back(Posted { user_ctx, sges, count, capacity });
                 next = wr.next;
             }
         }
         // A caller with completions to poll will be back, and then delivers a batch at once.
-        if state.awaited || state.starved && state.done.is_empty() {
+        if state.awaited || state.starved && state.receives.done.is_empty() {
             self.deliver(&mut state, true);
+        }
+        if !state.starved_lines.is_empty() {
+            wake_lines(&mut state);
         }
         status
     }
 
     pub fn poll(&self, out: &mut [MaybeUninit<urma_cr_t>]) -> usize {
         let mut state = lock(&self.state);
-        if state.done.len() <= out.len() {
+        if state.receives.done.len() <= out.len() {
             self.deliver(&mut state, true);
         }
-        let count = out.len().min(state.done.len());
-        out.iter_mut().zip(state.done.drain(..count)).for_each(|(slot, cr)| _ = slot.write(cr));
+        let done = &mut state.receives.done;
+        let count = out.len().min(done.len());
+        out.iter_mut().zip(done.drain(..count)).for_each(|(slot, cr)| _ = slot.write(cr));
         count
     }
 
@@ -109,65 +254,91 @@ impl ReceiveQueue {
     }
 
     fn deliver(&self, state: &mut State, wake: bool) {
-        let State { posted, done, channels, starved, awaited, .. } = state;
-        let (armed, before) = (self.notifier.is_armed(), done.len());
+        let State { receives, channels, starved, awaited, .. } = state;
+        let (armed, before) = (self.notifier.is_armed(), receives.done.len());
         (*starved, *awaited) = (false, false);
         channels.retain_mut(|channel| {
             if armed {
-                channel.arm();
+                channel.ring.arm();
             }
-            let (was_closed, first) = (channel.is_closed(), done.len());
-            let mut blocked = false;
-            while let Some((record, payload)) = channel.peek() {
-                let Some(receive) = posted.pop_front() else {
+            let (had_ended, mut took_any, mut blocked) = (channel.ring.has_ended(), false, false);
+            while let Some((record, at)) = channel.ring.peek() {
+                let payload = channel.ring.words.base().wrapping_add(at).cast_const();
+                // SAFETY: `peek` has checked that the ring holds the payload.
+                let accepted = unsafe {
+                    receives.accept((&record, payload), channel.target, &mut channel.origin)
+                };
+                let Some(status) = accepted.or_else(|| self.refusal(&mut channel.origin)) else {
                     blocked = true;
                     break;
                 };
-                let len = record.payload_len();
-                let status = match receive.capacity {
-                    None => urma_cr_status::URMA_CR_LOC_ACCESS_ERR,
-                    Some(room) if room < len.into() => urma_cr_status::URMA_CR_LOC_LEN_ERR,
-                    Some(_) => {
-                        // SAFETY: `peek` checked the source; `post`, the destination.
-                        unsafe { scatter(payload, len as usize, &receive.sges[..receive.count]) };
-                        urma_cr_status::URMA_CR_SUCCESS
-                    }
-                };
-                channel.take(&record, status == urma_cr_status::URMA_CR_SUCCESS);
-                let mut flag = urma_cr_flag__bindgen_ty_1::default();
-                flag.set_s_r(1);
-                flag.set_jetty((channel.target != self.id && channel.from_jetty).into());
-                done.push_back(urma_cr_t {
-                    status,
-                    user_ctx: receive.user_ctx,
-                    opcode: record.opcode,
-                    flag: urma_cr_flag_t { bs: flag },
-                    completion_len: record.len,
-                    local_id: channel.target,
-                    remote_id: channel.source,
-                    __bindgen_anon_1: urma_cr__bindgen_ty_1 { imm_data: record.immediate },
-                    ..Default::default()
-                });
+                channel.ring.take(&record, status);
+                took_any = true;
             }
-            if !blocked || done.len() > first {
+            if !blocked {
+                channel.origin.is_content();
+            }
+            if !blocked || took_any {
                 channel.answer_kick();
             } else {
-                *awaited |= channel.is_kicked();
+                *awaited |= channel.ring.is_kicked();
             }
             *starved |= blocked;
-            !was_closed
+            !had_ended
         });
-        if done.len() > before {
+        if receives.done.len() > before {
             // The next receives go first to another sender.
             channels.rotate_left(channels.len().min(1));
             self.notifier.notify(wake);
         }
     }
 
+    /// What a sender is told when there is no receive, if it is not to wait.
+    #[cold]
+    fn refusal(&self, origin: &mut Origin) -> Option<urma_cr_status> {
+        let gives_up = origin.gives_up(self.retry_time)?;
+        if !gives_up {
+            self.alarm.set();
+        }
+        gives_up.then_some(NOT_READY)
+    }
+
+    /// Delivers a message from a socket, and returns the sender's status. If it must wait, `line`
+    /// is woken when there is a receive.
+    pub fn offer(
+        &self,
+        (record, payload): (&Record, &[u8]),
+        target: u32,
+        origin: &mut Origin,
+        line: &Arc<Line>,
+    ) -> Option<urma_cr_status> {
+        assert_eq!(payload.len(), record.payload_len() as usize);
+        let mut state = lock(&self.state);
+        if state.stopped {
+            return Some(NO_ANSWER);
+        }
+        // SAFETY: the payload has that length.
+        let accepted = unsafe { state.receives.accept((record, payload.as_ptr()), target, origin) };
+        if accepted.is_some() {
+            self.notifier.notify(true);
+        }
+        let status = accepted.or_else(|| self.refusal(origin));
+        if status.is_none() {
+            let line = Arc::downgrade(line);
+            state.starved_lines.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&line));
+            state.starved_lines.push(line);
+        }
+        status
+    }
+
+    pub fn set_threshold(&self, threshold: Threshold) {
+        lock(&self.state).receives.threshold = Some(threshold).filter(|it| it.count > 0);
+    }
+
     pub fn add_channel(&self, channel: Inbound) {
         let mut state = lock(&self.state);
         if state.stopped {
-            return channel.refuse(urma_cr_status::URMA_CR_ACK_TIMEOUT_ERR);
+            return channel.refuse(NO_ANSWER);
         }
         state.channels.push_back(channel);
         self.deliver(&mut state, true);
@@ -185,15 +356,30 @@ impl ReceiveQueue {
         state.channels.retain(|channel| {
             let close = chosen(channel);
             if close {
-                channel.refuse(urma_cr_status::URMA_CR_ACK_TIMEOUT_ERR);
+                channel.refuse(NO_ANSWER);
             }
             !close
         });
+        wake_lines(&mut state);
     }
 
     /// Enters the error state. No posted buffer is written after this.
     pub fn stop(&self) {
         lock(&self.state).stopped = true;
         self.close_channels(|_| true);
+    }
+}
+
+fn wake_lines(state: &mut State) {
+    state.starved_lines.drain(..).filter_map(|line| line.upgrade()).for_each(|line| line.wake());
+}
+
+impl Watched for ReceiveQueue {
+    fn alarm(&self) -> &Alarm {
+        &self.alarm
+    }
+
+    fn tick(&self, _: u64) {
+        self.serve(true);
     }
 }

@@ -2,15 +2,16 @@
 
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{
-    Ordering::{Release, SeqCst},
-    fence,
-};
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use super::device::*;
+use super::neighbour::Neighbour;
 use super::object;
-use super::peer::Target;
-use super::segment::{Window, allows_local};
+use super::segment::{Import, allows_local};
+use super::status::{DENIED, NO_ANSWER};
+use super::target::Target;
+use super::window::Window;
 use crate::memory::copy;
 use crate::sys::urma::{udma::*, wr_flag::*, *};
 
@@ -27,12 +28,50 @@ pub(super) struct Request<'a> {
     pub opcode: urma_opcode,
     pub flags: u32,
     pub user_ctx: u64,
+    /// For an atomic, the value to add or swap in.
     pub immediate: u64,
+    pub compare: u64,
     pub len: u64,
     pub local: &'a [urma_sge_t],
     /// `None` for a SEND.
     remote: Option<&'a urma_sge_t>,
     target: *const urma_target_jetty_t,
+}
+
+/// The way that a request goes.
+#[derive(Clone, Copy)]
+pub(super) enum Plan<'a> {
+    Fail(urma_cr_status),
+    /// The owner of its segment has not answered the import yet.
+    Unanswered,
+    Direct(&'a Window),
+    /// With the window for a WRITE's bytes.
+    Channel(&'a Arc<Neighbour>, Option<&'a Window>),
+    Stream,
+}
+
+/// How the receiver sees a request, or `None` if it uses no receive.
+#[inline(always)]
+pub(super) fn arrives_as(opcode: urma_opcode) -> Option<urma_cr_opcode> {
+    match opcode {
+        urma_opcode::URMA_OPC_SEND => Some(urma_cr_opcode::URMA_CR_OPC_SEND),
+        urma_opcode::URMA_OPC_SEND_IMM => Some(urma_cr_opcode::URMA_CR_OPC_SEND_WITH_IMM),
+        urma_opcode::URMA_OPC_WRITE_IMM => Some(urma_cr_opcode::URMA_CR_OPC_WRITE_WITH_IMM),
+        _ => None,
+    }
+}
+
+/// What a request needs of its remote segment, or `None` if it has none.
+#[inline(always)]
+pub(super) fn right_for(opcode: urma_opcode) -> Option<u32> {
+    match opcode {
+        urma_opcode::URMA_OPC_READ => Some(URMA_ACCESS_READ),
+        urma_opcode::URMA_OPC_WRITE | urma_opcode::URMA_OPC_WRITE_IMM => Some(URMA_ACCESS_WRITE),
+        urma_opcode::URMA_OPC_CAS | urma_opcode::URMA_OPC_FADD => {
+            Some(URMA_ACCESS_WRITE | URMA_ACCESS_ATOMIC)
+        }
+        _ => None,
+    }
 }
 
 /// # Safety
@@ -61,10 +100,14 @@ impl<'a> Request<'a> {
     /// The arrays and inline data of `wr` must live for `'a`; its handles and other memory, until
     /// it completes.
     #[inline(always)]
-    pub unsafe fn new(wr: &'a urma_jfs_wr_t, limits: Limits) -> Option<Self> {
-        // SAFETY: both forms are plain data, and the caller vouches for the opcode's pointers.
-        let (flags, rw, send) =
-            unsafe { (wr.flag.value, &wr.__bindgen_anon_1.rw, &wr.__bindgen_anon_1.send) };
+    pub unsafe fn new(
+        wr: &'a urma_jfs_wr_t,
+        target: *const urma_target_jetty_t,
+        limits: Limits,
+    ) -> Option<Self> {
+        let form = &wr.__bindgen_anon_1;
+        // SAFETY: the forms are plain data, and the caller vouches for the opcode's pointers.
+        let (flags, rw, send) = unsafe { (wr.flag.value, &form.rw, &form.send) };
         let (local, remote, immediate, max_sges, max_inline) = match wr.opcode {
             urma_opcode::URMA_OPC_WRITE => (&rw.src, Some(&rw.dst), 0, MAX_SEND_SGE, MAX_INLINE),
             urma_opcode::URMA_OPC_WRITE_IMM => {
@@ -75,6 +118,10 @@ impl<'a> Request<'a> {
             }
             urma_opcode::URMA_OPC_SEND | urma_opcode::URMA_OPC_SEND_IMM => {
                 (&send.src, None, send.imm_data, MAX_SEND_SGE, MAX_INLINE)
+            }
+            // SAFETY: the caller vouches for the request.
+            urma_opcode::URMA_OPC_CAS | urma_opcode::URMA_OPC_FADD => {
+                return unsafe { Self::atomic(wr, target) };
             }
             _ => return None,
         };
@@ -91,17 +138,48 @@ impl<'a> Request<'a> {
             _ => local.iter().map(|sge| u64::from(sge.len)).sum(),
         };
         let too_long = flags & INLINE != 0 && len > limits.inline.min(max_inline) as u64;
-        let (opcode, user_ctx, target) = (wr.opcode, wr.user_ctx, wr.tjetty);
+        let (opcode, user_ctx) = (wr.opcode, wr.user_ctx);
         (!too_long && !target.is_null()).then_some(Self {
             opcode,
             flags,
             user_ctx,
             immediate,
+            compare: 0,
             len,
             local,
             remote,
             target,
         })
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new).
+    unsafe fn atomic(wr: &'a urma_jfs_wr_t, target: *const urma_target_jetty_t) -> Option<Self> {
+        let (opcode, user_ctx, form) = (wr.opcode, wr.user_ctx, &wr.__bindgen_anon_1);
+        // SAFETY: the opcode says which form it has, and the caller vouches for the pointers. The
+        // two forms start alike.
+        unsafe {
+            let (local, remote) = (form.cas.src.as_ref()?, form.cas.dst.as_ref()?);
+            let (immediate, compare) = match opcode {
+                urma_opcode::URMA_OPC_CAS => {
+                    (form.cas.__bindgen_anon_2.swap_data, form.cas.__bindgen_anon_1.cmp_data)
+                }
+                _ => (form.faa.__bindgen_anon_1.operand, 0),
+            };
+            (matches!(local.len, 4 | 8) && !remote.tseg.is_null() && !target.is_null()).then_some(
+                Self {
+                    opcode,
+                    flags: wr.flag.value & !INLINE,
+                    user_ctx,
+                    immediate,
+                    compare,
+                    len: local.len.into(),
+                    local: slice::from_ref(local),
+                    remote: Some(remote),
+                    target,
+                },
+            )
+        }
     }
 
     #[inline(always)]
@@ -110,68 +188,133 @@ impl<'a> Request<'a> {
         unsafe { &object::state(self.target).0 }
     }
 
-    pub fn target_address(&self) -> usize {
-        self.target.addr()
-    }
-
-    /// The address of its remote segment's handle, and that segment's window.
-    pub fn window(&self) -> Option<(usize, &'a Window)> {
-        let handle = self.remote?.tseg;
+    #[inline(always)]
+    fn import(&self) -> Option<&'a Import> {
         // SAFETY: `new` was promised a live handle.
-        Some((handle.addr(), unsafe { object::state(handle) }.resolve()?.ok()?))
+        unsafe { object::state(self.remote?.tseg) }.import.as_ref()
     }
 
-    /// How the receiver sees it, or `None` if it uses no receive.
+    /// The address of its remote segment's handle.
+    pub fn remote_handle(&self) -> usize {
+        self.remote.map_or(0, |remote| remote.tseg.addr())
+    }
+
+    /// Its remote address, token id and token.
+    pub fn remote_key(&self) -> (u64, u32, u32) {
+        self.remote
+            .zip(self.import())
+            .map_or((0, 0, 0), |(sge, it)| (sge.addr, it.token_id, it.token))
+    }
+
     #[inline(always)]
     pub fn arrives_as(&self) -> Option<urma_cr_opcode> {
-        match self.opcode {
-            urma_opcode::URMA_OPC_SEND => Some(urma_cr_opcode::URMA_CR_OPC_SEND),
-            urma_opcode::URMA_OPC_SEND_IMM => Some(urma_cr_opcode::URMA_CR_OPC_SEND_WITH_IMM),
-            urma_opcode::URMA_OPC_WRITE_IMM => Some(urma_cr_opcode::URMA_CR_OPC_WRITE_WITH_IMM),
-            _ => None,
+        arrives_as(self.opcode)
+    }
+
+    #[inline(always)]
+    pub fn right(&self) -> u32 {
+        right_for(self.opcode).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn is_atomic(&self) -> bool {
+        matches!(self.opcode, urma_opcode::URMA_OPC_CAS | urma_opcode::URMA_OPC_FADD)
+    }
+
+    /// Whether it stores into its local pieces.
+    #[inline(always)]
+    pub fn fetches(&self) -> bool {
+        self.opcode == urma_opcode::URMA_OPC_READ || self.is_atomic()
+    }
+
+    #[inline(always)]
+    pub fn is_strong(&self) -> bool {
+        self.flags & PLACE_ORDER == urma_place_order::URMA_STRONG_ORDER.0
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.is_strong() || self.flags & FENCE != 0
+    }
+
+    pub fn operands(&self) -> Operands {
+        let compare = (self.opcode == urma_opcode::URMA_OPC_CAS).then_some(self.compare);
+        Operands { value: self.immediate, compare }
+    }
+
+    /// Checks the local side, and finds the way.
+    #[inline(always)]
+    pub fn plan(&self) -> Plan<'a> {
+        if self.len > if self.remote.is_some() { MAX_TRANSFER } else { MAX_MESSAGE }.into() {
+            return Plan::Fail(urma_cr_status::URMA_CR_LOC_LEN_ERR);
+        }
+        // SAFETY: `new` was promised live handles.
+        let allowed = |sge| unsafe { allows_local(sge, self.fetches()) };
+        if self.flags & INLINE == 0 && !self.local.iter().all(allowed) {
+            return Plan::Fail(urma_cr_status::URMA_CR_LOC_ACCESS_ERR);
+        }
+        let peer = &self.target().peer;
+        let neighbour = peer.neighbour();
+        if neighbour.is_some_and(|neighbour| neighbour.is_gone()) {
+            return Plan::Fail(NO_ANSWER);
+        }
+        if self.remote.is_none() {
+            return neighbour.map_or(Plan::Stream, |neighbour| Plan::Channel(neighbour, None));
+        }
+        let Some(import) = self.import() else { return Plan::Fail(DENIED) };
+        match &import.owner {
+            Some(owner) if Arc::ptr_eq(owner, peer) => {}
+            Some(_) => return Plan::Fail(DENIED),
+            None => return Plan::Fail(NO_ANSWER),
+        }
+        let Some(neighbour) = neighbour else { return Plan::Stream };
+        match import.answer.get() {
+            None => Plan::Unanswered,
+            Some(Err(status)) => Plan::Fail(*status),
+            Some(Ok(window)) if window.needs_owner(self) => Plan::Stream,
+            Some(Ok(window)) if self.arrives_as().is_some() => {
+                Plan::Channel(neighbour, Some(window))
+            }
+            Some(Ok(window)) => Plan::Direct(window),
         }
     }
 
-    /// Checks the local side, and does a WRITE or READ. `None` if its segment is not mapped yet.
+    /// [`Window::transfer`], through the window of its plan.
     #[inline(always)]
-    pub fn transfer(&self) -> Option<urma_cr_status> {
-        let read = self.opcode == urma_opcode::URMA_OPC_READ;
-        if self.len > if self.remote.is_some() { MAX_TRANSFER } else { MAX_MESSAGE }.into() {
-            return Some(urma_cr_status::URMA_CR_LOC_LEN_ERR);
-        }
-        // SAFETY: `new` was promised live handles.
-        let allowed = |sge| unsafe { allows_local(sge, read) };
-        if self.flags & INLINE == 0 && !self.local.iter().all(allowed) {
-            return Some(urma_cr_status::URMA_CR_LOC_ACCESS_ERR);
-        }
-        let peer = &self.target().peer;
-        if peer.is_gone() {
-            return Some(urma_cr_status::URMA_CR_ACK_TIMEOUT_ERR);
-        }
-        let Some(remote) = self.remote else { return Some(urma_cr_status::URMA_CR_SUCCESS) };
-        let denied = Some(urma_cr_status::URMA_CR_REM_ACCESS_ABORT_ERR);
-        // SAFETY: `new` was promised a live handle.
-        let window = match unsafe { object::state(remote.tseg) }.resolve()? {
-            Ok(window) if Arc::ptr_eq(&window.peer, peer) => window,
-            Ok(_) => return denied,
-            Err(status) => return Some(status),
-        };
-        let Some(mapped) = window.locate(remote.addr, self.len, !read) else { return denied };
-        if !read {
-            order_write(self.flags);
-        } else if self.flags & PLACE_ORDER == urma_place_order::URMA_STRONG_ORDER.0 {
-            fence(SeqCst);
-        }
-        // SAFETY: the window holds `len` bytes there, and the local ranges were checked or inline.
-        unsafe {
-            if read {
-                scatter(mapped, self.len as usize, self.local)
-            } else {
-                gather(self.local, mapped)
-            }
-        }
-        Some(urma_cr_status::URMA_CR_SUCCESS)
+    pub fn transfer(&self, window: &Window) -> Option<urma_cr_status> {
+        window.transfer(self, self.remote?.addr)
     }
+}
+
+/// A compare-and-swap, or without `compare` a fetch-and-add.
+#[derive(Clone, Copy)]
+pub(super) struct Operands {
+    pub value: u64,
+    pub compare: Option<u64>,
+}
+
+/// Returns the old value in the first `width` bytes, or `None` if the word is not aligned.
+///
+/// # Safety
+/// `width` must be 4 or 8, and `word` must have that many writable bytes.
+pub(super) unsafe fn apply_atomic(
+    word: *mut u8,
+    width: usize,
+    operands: Operands,
+) -> Option<[u8; 8]> {
+    macro_rules! apply {
+        ($atomic:ty) => {{
+            // SAFETY: the word is aligned, and the caller vouches for the rest.
+            let word = unsafe { <$atomic>::from_ptr(word.cast()) };
+            match operands.compare {
+                Some(old) => word
+                    .compare_exchange(old as _, operands.value as _, SeqCst, SeqCst)
+                    .unwrap_or_else(|it| it),
+                None => word.fetch_add(operands.value as _, SeqCst),
+            }
+        }};
+    }
+    let old = || if width == 4 { apply!(AtomicU32).into() } else { apply!(AtomicU64) };
+    word.addr().is_multiple_of(width).then(|| u64::to_le_bytes(old()))
 }
 
 /// # Safety

@@ -1,162 +1,95 @@
-//! Segments: the ones that a context offers, and its mappings of other contexts'.
+//! The C calls on segments and token ids.
 
-use std::collections::HashMap;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use rustix::mm::{Advice, madvise};
+
+use super::address::Address;
+use super::exports::Export;
+use super::neighbour::Expected;
 use super::node::Node;
-use super::object::{self, Handle, require};
-use super::peer::{Expected, Peer};
+use super::object::{self, FAIL, Handle, require};
+use super::peer::Peer;
 use super::shortcut::Span;
-use super::wire::{self, Kind, Message};
-use crate::memory::{self, Mapping, Memory};
-use crate::sync::{Socket, lock};
+use super::window::Window;
+use super::wire::{Kind, Message};
+use crate::memory::Memory;
 use crate::sys::urma::*;
 
-const TABLE_SLOTS: u32 = 65_536;
-pub(super) const TABLE_LEN: usize = TABLE_SLOTS as usize * 8;
-
-struct Export {
-    file: Arc<OwnedFd>,
-    token: Option<u32>,
-    grant: Message,
-}
-
-#[derive(Default)]
-struct Registry {
-    by_key: HashMap<u32, Export>,
-    free_slots: Vec<u32>,
-}
-
-/// The segments that peers may import. A table that peers can only read holds the key of each, so
-/// that they see a revocation without a message.
-pub(super) struct Exports {
-    table_file: OwnedFd,
-    table: Mapping,
-    registry: Mutex<Registry>,
-}
-
-impl Exports {
-    pub fn new() -> io::Result<Self> {
-        let (table_file, table) = memory::create(TABLE_LEN)?;
-        memory::forbid_new_writers(table_file.as_fd())?;
-        Ok(Self { table_file, table, registry: Mutex::default() })
-    }
-
-    fn add(&self, mut export: Export) -> io::Result<()> {
-        let mut registry = lock(&self.registry);
-        let slot = registry.free_slots.pop().unwrap_or(registry.by_key.len() as u32);
-        if slot >= TABLE_SLOTS {
-            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
-        }
-        export.grant.slot = slot;
-        self.table.word(slot as usize * 8).store(export.grant.object.into(), SeqCst);
-        registry.by_key.insert(export.grant.object, export);
-        Ok(())
-    }
-
-    fn revoke(&self, key: u32) {
-        let mut registry = lock(&self.registry);
-        if let Some(Export { grant, .. }) = registry.by_key.remove(&key) {
-            self.table.word(grant.slot as usize * 8).store(0, SeqCst);
-            registry.free_slots.push(grant.slot);
-        }
-    }
-
-    pub fn answer(&self, request: &Message, socket: &Socket) {
-        let serial = request.serial;
-        match lock(&self.registry).by_key.get(&request.object) {
-            Some(export) if export.token.is_none_or(|token| token == request.token) => {
-                let files = [export.file.as_fd(), self.table_file.as_fd()];
-                Message { serial, ..export.grant }.send(socket, &files);
-            }
-            _ => Message::new(Kind::Denied, serial).send(socket, &[]),
-        }
-    }
-}
-
-/// A peer's segment, mapped here.
-pub(super) struct Window {
-    pub peer: Arc<Peer>,
-    /// The owner's addresses, and where the first is here.
-    pub span: Span,
-    pub base: usize,
-    writable: bool,
-    /// The address of the word in the table that holds `key` while the segment is registered.
-    pub registered: usize,
-    pub key: u64,
-    _mapping: Mapping,
-    _table: Arc<Mapping>,
-}
-
-impl Window {
-    pub fn new(
-        grant: &Message,
-        file: BorrowedFd<'_>,
-        peer: Arc<Peer>,
-        table: Arc<Mapping>,
-    ) -> io::Result<Self> {
-        if grant.slot >= TABLE_SLOTS {
-            return Err(wire::garbage());
-        }
-        let writable = grant.writable != 0;
-        let mapping = Mapping::new(file, grant.len as usize, writable)?;
-        Ok(Self {
-            peer,
-            base: mapping.base().expose_provenance(),
-            span: Span { start: grant.address, len: grant.len },
-            writable,
-            key: grant.object.into(),
-            registered: table.word(grant.slot as usize * 8).as_ptr().expose_provenance(),
-            _mapping: mapping,
-            _table: table,
-        })
-    }
-
-    /// Where the peer's `len` bytes at `address` are, if this access is allowed.
-    #[inline(always)]
-    pub fn locate(&self, address: u64, len: u64, write: bool) -> Option<*mut u8> {
-        let offset = self.span.offset_of(address, len)?;
-        let word = std::ptr::with_exposed_provenance::<AtomicU64>(self.registered);
-        // SAFETY: the word is in the table, which `self` keeps mapped.
-        let registered = unsafe { &*word }.load(Relaxed) == self.key;
-        (registered && (self.writable || !write))
-            .then(|| std::ptr::with_exposed_provenance_mut(self.base + offset as usize))
-    }
-}
-
 /// The owner's answer to an import. As on hardware, a bad descriptor shows only in completions.
-pub(super) type Import = OnceLock<Result<Window, urma_cr_status>>;
+pub(super) type Answer = OnceLock<Result<Window, urma_cr_status>>;
+
+pub(super) struct Import {
+    /// `None` if there is no such context.
+    pub owner: Option<Arc<Peer>>,
+    /// Only an owner on this host is asked.
+    pub answer: Arc<Answer>,
+    pub token_id: u32,
+    pub token: u32,
+}
 
 pub(super) struct Segment {
-    /// `None` for a local segment. The connection, if there is one, is kept for the answer.
-    import: Option<(Arc<Import>, Option<Arc<Peer>>)>,
+    /// `None` for a local segment.
+    pub import: Option<Import>,
+    export: Option<Arc<Export>>,
     /// Whether requests may store into it locally. udma maps a READ-only segment read-only.
     locally_writable: bool,
+    _token_id: Option<Arc<TokenId>>,
     node: Arc<Node>,
-}
-
-impl Segment {
-    /// Its window, or why it has none. `None` until the owner has answered.
-    #[inline]
-    pub fn resolve(&self) -> Option<Result<&Window, urma_cr_status>> {
-        let Some((import, peer)) = &self.import else {
-            return Some(Err(urma_cr_status::URMA_CR_REM_ACCESS_ABORT_ERR));
-        };
-        match import.get() {
-            Some(Ok(window)) => Some(Ok(window)),
-            Some(Err(status)) => Some(Err(*status)),
-            None if peer.as_ref().is_some_and(|peer| !peer.is_gone()) => None,
-            None => Some(Err(urma_cr_status::URMA_CR_ACK_TIMEOUT_ERR)),
-        }
-    }
 }
 
 impl Handle for urma_target_seg_t {
     type State = Segment;
+}
+
+pub(super) struct TokenId {
+    _node: Arc<Node>,
+}
+
+impl Handle for urma_token_id_t {
+    type State = Arc<TokenId>;
+}
+
+pub(super) unsafe extern "C" fn alloc_token_id(
+    urma_ctx: *mut urma_context_t,
+) -> *mut urma_token_id_t {
+    // SAFETY: the handle is live.
+    let node = unsafe { object::state(urma_ctx) };
+    object::create(|| {
+        let public = urma_token_id_t { urma_ctx, token_id: node.new_id().id, ..Default::default() };
+        Ok((public, Arc::new(TokenId { _node: node.clone() })))
+    })
+}
+
+pub(super) unsafe extern "C" fn free_token_id(handle: *mut urma_token_id_t) -> urma_status_t {
+    // SAFETY: the handle is live, and the caller gives it up. Each segment holds its token id.
+    unsafe {
+        if Arc::strong_count(object::state(handle)) > 1 {
+            libc::EINVAL
+        } else {
+            object::destroy(handle)
+        }
+    }
+}
+
+/// Faults the pages in, as pinning does, or only the first and last. `EFAULT` unless they are
+/// ordinary memory with the right that is needed: a GPU's are not.
+fn check_pages(span: Span, writable: bool, pin: bool) -> io::Result<()> {
+    let page = rustix::param::page_size() as u64;
+    let end = span.start.checked_add(span.len).ok_or(io::Error::from_raw_os_error(libc::EINVAL))?;
+    let advice = if writable { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
+    let populate = |from: u64, to: u64| {
+        let first = from - from % page;
+        let start = std::ptr::with_exposed_provenance_mut(first as usize);
+        // SAFETY: this advice changes no contents.
+        unsafe { madvise(start, (to - first) as usize, advice) }
+            .map_err(|_| io::Error::from_raw_os_error(libc::EFAULT))
+    };
+    if pin {
+        return populate(span.start, end);
+    }
+    populate(span.start, span.start + 1).and(populate(end - 1, end))
 }
 
 pub(super) unsafe extern "C" fn register_seg(
@@ -164,42 +97,43 @@ pub(super) unsafe extern "C" fn register_seg(
     config: *mut urma_seg_cfg_t,
 ) -> *mut urma_target_seg_t {
     const READ_WRITE: u32 = URMA_ACCESS_READ | URMA_ACCESS_WRITE;
-    // SAFETY: URMA requires valid pointers, and the flags are plain bits.
-    let (node, config, flags) = unsafe { (object::state(urma_ctx), *config, (*config).flag.bs) };
+    // SAFETY: URMA requires valid pointers, of which the token id's may be null. The flags are
+    // plain bits.
+    let (node, config, flags, token_id) = unsafe {
+        let id = (*config).token_id;
+        let token_id = id.as_ref().map(|public| (public.token_id, object::state(id).clone()));
+        (object::state(urma_ctx), *config, (*config).flag.bs, token_id)
+    };
     object::create(|| {
-        let access = flags.access();
+        let (access, span) = (flags.access(), Span { start: config.va, len: config.len });
         let valid =
             [URMA_ACCESS_LOCAL_ONLY, URMA_ACCESS_READ, READ_WRITE, READ_WRITE | URMA_ACCESS_ATOMIC];
         require(valid.contains(&access) && flags.token_policy() <= URMA_TOKEN_PLAIN_TEXT)?;
-        require(config.va != 0 && config.len != 0)?;
-        let key = node.new_id().id;
-        if access != URMA_ACCESS_LOCAL_ONLY {
-            let file = Memory::file_of(config.va as usize, config.len as usize)
-                .ok_or_else(|| io::Error::from_raw_os_error(libc::EOPNOTSUPP))?;
-            if access == URMA_ACCESS_READ {
-                memory::forbid_new_writers(file.as_fd())?;
-            }
-            let grant = Message {
-                object: key,
-                address: config.va,
-                len: config.len,
-                writable: access & URMA_ACCESS_WRITE,
-                ..Message::new(Kind::Granted, 0)
-            };
-            let token = (flags.token_policy() != 0).then_some(config.token_value.token);
-            node.exports.add(Export { file, token, grant })?;
+        require(span.start != 0 && span.len != 0)?;
+        require((flags.token_id_valid() != 0) == token_id.is_some())?;
+        let locally_writable = access != URMA_ACCESS_READ;
+        if Memory::backing_of(span.start as usize, span.len as usize).is_none() {
+            check_pages(span, locally_writable, flags.non_pin() == 0)?;
         }
+        let (id, _token_id) = token_id.unzip();
+        let id = id.unwrap_or_else(|| node.new_id().id);
+        let token = (flags.token_policy() != 0).then_some(config.token_value.token);
+        let export = (access != URMA_ACCESS_LOCAL_ONLY)
+            .then(|| node.exports.add(id, token, span, access))
+            .transpose()?;
         let mut attr = urma_seg_attr__bindgen_ty_1::default();
         attr.set_access(access);
         attr.set_token_policy(flags.token_policy());
-        let ubva = urma_ubva_t { eid: super::device::EID, uasid: node.uasid, va: config.va };
-        let attr = urma_seg_attr_t { bs: attr };
-        let seg = urma_seg_t { ubva, len: config.len, attr, token_id: key };
-        let user_ctx = config.user_ctx;
-        let locally_writable = access != URMA_ACCESS_READ;
+        attr.set_non_pin(flags.non_pin());
+        attr.set_user_token_id(flags.token_id_valid());
+        let urma_jetty_id_t { eid, uasid, .. } = node.address.id(0);
+        let (ubva, attr) =
+            (urma_ubva_t { eid, uasid, va: span.start }, urma_seg_attr_t { bs: attr });
+        let seg = urma_seg_t { ubva, len: span.len, attr, token_id: id };
+        let urma_seg_cfg_t { user_ctx, token_id, .. } = config;
         Ok((
-            urma_target_seg_t { seg, user_ctx, urma_ctx, ..Default::default() },
-            Segment { import: None, locally_writable, node: node.clone() },
+            urma_target_seg_t { seg, user_ctx, urma_ctx, token_id, ..Default::default() },
+            Segment { import: None, export, locally_writable, _token_id, node: node.clone() },
         ))
     })
 }
@@ -214,34 +148,39 @@ pub(super) unsafe extern "C" fn import_seg(
     // SAFETY: URMA requires valid pointers, of which the token's may be null.
     let (node, seg, token) = unsafe { (object::state(urma_ctx), *seg, token.as_ref()) };
     object::create(|| {
-        let peer = match node.peer(seg.ubva.uasid) {
+        let owner = match node.peer(Address::new(seg.ubva.eid, seg.ubva.uasid)) {
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => None,
             connected => Some(connected?),
         };
-        let import = Arc::new(Import::new());
-        if let Some(peer) = &peer {
-            let token = token.map_or(0, |token| token.token);
-            let request = Message { object: seg.token_id, token, ..Message::new(Kind::Import, 0) };
-            peer.ask(request, &[], Expected::Segment(Arc::downgrade(&import)));
+        let (token_id, token) = (seg.token_id, token.map_or(0, |token| token.token));
+        let answer = Arc::new(Answer::new());
+        if let Some(neighbour) = owner.as_ref().and_then(|owner| owner.neighbour()) {
+            let (object, address) = (token_id, seg.ubva.va);
+            let request = Message { object, address, token, ..Message::new(Kind::Import, 0) };
+            neighbour.ask(request, &[], Expected::Segment(Arc::downgrade(&answer)));
         }
+        let (import, node) = (Some(Import { owner, answer, token_id, token }), node.clone());
         Ok((
             urma_target_seg_t { seg, urma_ctx, ..Default::default() },
-            Segment { import: Some((import, peer)), locally_writable: false, node: node.clone() },
+            Segment { import, export: None, locally_writable: false, _token_id: None, node },
         ))
     })
 }
 
-/// Unregisters or unimports.
+/// Unregisters or unimports. After a failure the handle is still live, and no peer starts an access.
 pub(super) unsafe extern "C" fn release_seg(handle: *mut urma_target_seg_t) -> urma_status_t {
     // SAFETY: the handle is live, and the caller gives it up.
-    unsafe {
+    object::guard(FAIL, || unsafe {
         let segment = object::state(handle);
         segment.node.send_queues.forget_shortcuts();
-        if segment.import.is_none() {
-            segment.node.exports.revoke((*handle).seg.token_id);
+        if segment.export.as_ref().is_some_and(|export| !segment.node.exports.revoke(export)) {
+            return libc::ETIMEDOUT;
+        }
+        if segment.import.is_some() {
+            segment.node.send_queues.tidy();
         }
         object::destroy(handle)
-    }
+    })
 }
 
 /// Whether a request may read, or store into, the local bytes that `sge` names.

@@ -1,10 +1,11 @@
-//! What a send queue's last WRITE proved about its handles, so that the next short ones need only
-//! their bounds checked. That halves the instructions of a WRITE.
+//! What a send queue's last WRITE and last READ proved about their handles, so that the next short
+//! ones need only their bounds checked. That halves the instructions of a request.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, fence};
 
 use super::request::{Request, order_write};
+use super::window::Window;
 use crate::memory::{SHORT_COPY, copy_short};
 use crate::sys::urma::{wr_flag::*, *};
 
@@ -24,90 +25,131 @@ impl Span {
     }
 }
 
-/// The handles are only compared, never followed. Generations count from 1, so a default one never holds.
+/// The handles are only compared, never followed. A default one fits no request.
 #[derive(Default)]
-pub(super) struct Shortcut {
-    /// It holds while the queue's generation is this. Releasing any handle starts a new one.
-    pub generation: u64,
+struct Shortcut {
     target: usize,
     remote_handle: usize,
     remote: Span,
     mapped_at: usize,
-    /// The address of a word that holds `key` while the segment is registered.
+    /// The address of a word that holds `serial` while the segment is registered.
     registered: usize,
-    key: u64,
+    serial: u64,
     local_handle: usize,
     local: Span,
-    max_inline: u32,
 }
 
 impl Shortcut {
-    /// Learns from a WRITE that succeeded in `generation`.
-    #[inline]
-    pub fn learn(&mut self, request: &Request<'_>, generation: u64, max_inline: usize) {
-        let Some((remote_handle, window)) = request.window() else { return };
-        if self.generation != generation {
-            self.local = Span::default();
+    /// Where `len` bytes of `remote` are mapped.
+    #[inline(always)]
+    fn locate(&self, wr: &urma_jfs_wr_t, remote: &urma_sge_t, len: u32) -> Option<*mut u8> {
+        if wr.tjetty.addr() != self.target || remote.tseg.addr() != self.remote_handle {
+            return None;
         }
+        let offset = self.remote.offset_of(remote.addr, len.into())?;
+        Some(std::ptr::with_exposed_provenance_mut(self.mapped_at + offset as usize))
+    }
+
+    #[inline(always)]
+    fn covers(&self, local: &urma_sge_t) -> bool {
+        local.len as usize <= SHORT_COPY
+            && local.tseg.addr() == self.local_handle
+            && self.local.offset_of(local.addr, local.len.into()).is_some()
+    }
+
+    /// # Safety
+    /// It must have been learnt in this generation.
+    #[inline(always)]
+    unsafe fn is_registered(&self) -> bool {
+        // SAFETY: in this generation the window, and so its table, is still mapped.
+        unsafe { &*std::ptr::with_exposed_provenance::<AtomicU64>(self.registered) }.load(Relaxed)
+            == self.serial
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Shortcuts {
+    /// They hold while the queue's generation is this, which 0 never is. Releasing any handle
+    /// starts a new one.
+    pub generation: u64,
+    max_inline: u32,
+    write: Shortcut,
+    read: Shortcut,
+}
+
+impl Shortcuts {
+    /// Learns from a WRITE or READ that succeeded in `generation`.
+    #[inline]
+    pub fn learn(
+        &mut self,
+        wr: &urma_jfs_wr_t,
+        request: &Request<'_>,
+        window: &Window,
+        generation: u64,
+        max_inline: usize,
+    ) {
+        let Some(mapped_at) = window.plain_base(request) else { return };
+        if self.generation != generation {
+            // No handle has an odd address.
+            let none = || Shortcut { remote_handle: 1, local_handle: 1, ..Shortcut::default() };
+            let max_inline = max_inline.min(SHORT_COPY) as u32;
+            *self = Self { generation, max_inline, write: none(), read: none() };
+        }
+        let is_read = request.opcode == urma_opcode::URMA_OPC_READ;
+        let shortcut = if is_read { &mut self.read } else { &mut self.write };
         if let ([only], 0) = (request.local, request.flags & INLINE)
             // SAFETY: the request's handles are live.
             && let Some(local) = unsafe { only.tseg.as_ref() }
         {
-            self.local_handle = only.tseg.addr();
-            self.local = Span { start: local.seg.ubva.va, len: local.seg.len };
+            shortcut.local_handle = only.tseg.addr();
+            shortcut.local = Span { start: local.seg.ubva.va, len: local.seg.len };
         }
-        (self.generation, self.target) = (generation, request.target_address());
-        (self.remote_handle, self.remote, self.mapped_at) =
-            (remote_handle, window.span, window.base);
-        (self.registered, self.key) = (window.registered, window.key);
-        self.max_inline = max_inline.min(SHORT_COPY) as u32;
+        (shortcut.target, shortcut.remote_handle) = (wr.tjetty.addr(), request.remote_handle());
+        (shortcut.remote, shortcut.mapped_at) = (window.span, mapped_at);
+        (shortcut.registered, shortcut.serial) = (window.registered, window.serial);
     }
 
-    /// Does `wr` if it is an unsignalled, short WRITE between the same handles.
+    /// Does `wr` if it is an unsignalled, short WRITE or READ between the same handles.
     ///
     /// # Safety
     /// The generation must be current, and `wr` as `Request::new` requires.
     #[inline(always)]
-    pub unsafe fn write(&self, wr: &urma_jfs_wr_t) -> bool {
+    pub unsafe fn take(&self, wr: &urma_jfs_wr_t) -> bool {
         // SAFETY: the flags are plain bits, and the opcode says which form the request has. In this
         // generation the same handles mean the same mappings, and the ranges are checked.
         unsafe {
             let (flags, rw) = (wr.flag.value, &wr.__bindgen_anon_1.rw);
-            if wr.opcode != urma_opcode::URMA_OPC_WRITE
-                || flags & SIGNALLED != 0
-                || wr.tjetty.addr() != self.target
-            {
+            let is_write = wr.opcode == urma_opcode::URMA_OPC_WRITE;
+            if !(is_write || wr.opcode == urma_opcode::URMA_OPC_READ) || flags & SIGNALLED != 0 {
                 return false;
             }
             if rw.src.num_sge != 1 || rw.dst.num_sge != 1 {
                 return false;
             }
             let (from, to) = (&*rw.src.sge, &*rw.dst.sge);
-            let len = from.len;
-            let readable = if flags & INLINE != 0 {
-                len <= self.max_inline
-            } else {
-                len as usize <= SHORT_COPY
-                    && from.tseg.addr() == self.local_handle
-                    && self.local.offset_of(from.addr, len.into()).is_some()
-            };
-            if !readable || to.tseg.addr() != self.remote_handle {
+            if is_write {
+                let readable = if flags & INLINE != 0 {
+                    from.len <= self.max_inline
+                } else {
+                    self.write.covers(from)
+                };
+                let Some(mapped) = self.write.locate(wr, to, from.len) else { return false };
+                if !readable || !self.write.is_registered() {
+                    return false;
+                }
+                order_write(flags);
+                copy_short(from.addr as *const u8, mapped, from.len as usize);
+                return true;
+            }
+            let is_plain = flags & (INLINE | urma_place_order::URMA_STRONG_ORDER.0) == 0;
+            let Some(mapped) = self.read.locate(wr, from, to.len) else { return false };
+            if !is_plain || !self.read.covers(to) || !self.read.is_registered() {
                 return false;
             }
-            let Some(offset) = self.remote.offset_of(to.addr, len.into()) else { return false };
-            if (*std::ptr::with_exposed_provenance::<AtomicU64>(self.registered)).load(Relaxed)
-                != self.key
-            {
-                return false;
-            }
-            let mapped = self.mapped_at + offset as usize;
-            order_write(flags);
-            copy_short(
-                from.addr as *const u8,
-                std::ptr::with_exposed_provenance_mut(mapped),
-                len as usize,
-            );
+            copy_short(mapped, to.addr as *mut u8, to.len as usize);
+            // As in `Window::transfer`.
+            fence(Acquire);
+            self.read.is_registered()
         }
-        true
     }
 }

@@ -1,37 +1,48 @@
-//! The messages between two contexts.
+//! The messages between two contexts on one host.
 
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use zerocopy::{Immutable, IntoBytes, TryFromBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
+use super::address::Address;
 use crate::sync::Socket;
-
-/// The name on which a context listens. The version keeps other formats apart.
-pub(super) fn socket_name(uasid: u32) -> String {
-    format!("soft1/{uasid:08x}")
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Immutable, IntoBytes, TryFromBytes)]
 #[repr(u32)]
 pub(super) enum Kind {
-    /// Asks for the segment `object`, with `token`.
+    /// Asks for the segment at `address` under the token id `object`, with `token`.
     #[default]
     Import = 1,
-    /// Grants `len` bytes at `address`, which stay valid while word `slot` of the table holds
-    /// `object`. Carries the segment and the table.
+    /// Grants `access` to `len` bytes at `address`, while word `slot` of the table holds
+    /// `registration`. Carries the table, the segment if `is_mapped`, and the pins if `is_pinned`.
     Granted,
     /// Refuses an import.
     Denied,
-    /// Opens a channel from the queue `source` of context `uasid` to the queue `object`, with
-    /// `token`. Carries the ring.
+    /// Opens a channel from `sender` to the queue `object`, with `token`. Carries the ring.
     Open,
     /// Carries the descriptor that wakes the receiver, if it has one.
     Opened,
     /// Asks the receiver's thread to serve a channel, and to answer when it has.
     Kick,
-    /// That answer.
+    /// Asks for a sign of life.
+    Ping,
+    /// The answer to either.
     Served,
+    /// Carries a socket on which requests will come.
+    Stream,
+}
+
+/// What a target knows of a send queue.
+#[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub(super) struct Sender {
+    pub context: Address,
+    pub id: u32,
+    pub is_jetty: u8,
+    pub rnr_retry: u8,
+    pub suspends_on_error: u8,
+    pub reserved: u8,
 }
 
 /// Fields that a kind does not name are zero.
@@ -42,14 +53,17 @@ pub(super) struct Message {
     pub serial: u64,
     pub address: u64,
     pub len: u64,
+    pub registration: u64,
+    /// In a grant, the address of a page that no other process has.
+    pub landmark: u64,
     pub kind: Kind,
     pub object: u32,
     pub token: u32,
     pub slot: u32,
-    pub writable: u32,
-    pub source: u32,
-    pub uasid: u32,
-    pub from_jetty: u32,
+    pub access: u32,
+    pub is_mapped: u32,
+    pub is_pinned: u32,
+    pub sender: Sender,
 }
 
 impl Message {

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 pub(crate) use biased::{BiasedLock, Owner, heavy_barrier, light_barrier, prepare_barriers};
 pub(crate) use reactor::{Next, Reactor, Spawner, TaskHandle};
-pub(crate) use socket::{Listener, Received, Socket};
+pub(crate) use socket::{Listener, Received, SOCKET_FLAGS, Socket, accept_each};
 pub use wait::Wait;
 pub(crate) use wait::{Event, Spinner, sleep_on};
 

@@ -112,7 +112,10 @@ impl Shared {
         if let Some(task) = running.take() {
             task.fds.iter().for_each(|fd| _ = epoll::delete(&self.epoll, fd));
         }
-        lock(&self.schedule).tasks.remove(&key);
+        let mut schedule = lock(&self.schedule);
+        if let Some((_, Some(time))) = schedule.tasks.remove(&key) {
+            schedule.timers.remove(&(time, key));
+        }
     }
 }
 
@@ -166,6 +169,12 @@ impl Spawner {
         let key = self.0.next_key.fetch_add(1, Relaxed);
         TaskHandle { shared: self.0.clone(), key, fds: [fd].into_iter().chain(alarm).collect() }
     }
+
+    /// A place for a task that runs only when it is woken.
+    pub fn task(&self) -> TaskHandle {
+        let key = self.0.next_key.fetch_add(1, Relaxed);
+        TaskHandle { shared: self.0.clone(), key, fds: Arc::new([]) }
+    }
 }
 
 /// Names one task and its descriptor. Dropping it does not end the task.
@@ -188,20 +197,21 @@ impl TaskHandle {
     }
 
     /// Whether the alarm descriptor is readable.
-    pub(super) fn is_alarmed(&self) -> bool {
+    pub fn is_alarmed(&self) -> bool {
         self.fds.get(1).is_some_and(|alarm| {
             poll(&mut [PollFd::new(alarm, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
         })
     }
 
     /// Chooses what makes the task run.
-    pub(super) fn watch(&self, events: EventFlags) {
+    pub fn watch(&self, events: EventFlags) {
         // It fails only if the task has ended.
         let _ = epoll::modify(&self.shared.epoll, self, EventData::new_u64(self.key), events);
     }
 
     pub fn wake_after(&self, delay: Duration) {
-        lock(&self.shared.schedule).run_by(self.key, Instant::now() + delay);
+        let Some(time) = Instant::now().checked_add(delay) else { return };
+        lock(&self.shared.schedule).run_by(self.key, time);
         self.shared.interrupt.set();
     }
 

@@ -19,14 +19,14 @@ use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
 use super::{Next, Spawner, TaskHandle, lock};
 
 const MAX_MESSAGE: usize = 256;
-const MAX_FDS: usize = 2;
+const MAX_FDS: usize = 3;
 /// A peer that leaves this many messages unread is cut off.
 const MAX_UNSENT: usize = 1 << 16;
-const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+pub(crate) const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 fn open(name: &str) -> io::Result<(OwnedFd, SocketAddrUnix)> {
     let name = format!("wharfage/{}/{name}", geteuid().as_raw());
-    let fd = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+    let fd = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SOCKET_FLAGS, None)?;
     Ok((fd, SocketAddrUnix::new_abstract_name(name.as_bytes())?))
 }
 
@@ -47,28 +47,38 @@ impl Listener {
         spawner: &Spawner,
         mut accept: impl FnMut(Socket) -> io::Result<()> + Send + 'static,
     ) -> io::Result<TaskHandle> {
-        let (task, spawner) = (spawner.task_for(self.0, None), spawner.clone());
-        let listener = task.clone();
-        task.start(move || {
-            listener.watch(EventFlags::IN);
-            match net::accept_with(&listener, FLAGS) {
-                Ok(fd) => {
-                    if let Err(error) = Socket::new(fd, &spawner).and_then(&mut accept) {
-                        tracing::warn!(%error, "refused a connection");
-                    }
-                }
-                Err(Errno::AGAIN) => {}
-                Err(error) => {
-                    // Out of descriptors. The socket stays readable, so look away for a while.
-                    tracing::warn!(%error, "cannot accept a connection");
-                    listener.watch(EventFlags::empty());
-                    return Next::After(Duration::from_millis(100));
+        let own_spawner = spawner.clone();
+        accept_each(self.0, spawner, move |fd| accept(Socket::new(fd, &own_spawner)?))
+    }
+}
+
+/// Gives `accept` each connection to a listening socket, on the reactor's thread.
+pub(crate) fn accept_each(
+    listener: OwnedFd,
+    spawner: &Spawner,
+    mut accept: impl FnMut(OwnedFd) -> io::Result<()> + Send + 'static,
+) -> io::Result<TaskHandle> {
+    let task = spawner.task_for(listener, None);
+    let listener = task.clone();
+    task.start(move || {
+        listener.watch(EventFlags::IN);
+        match net::accept_with(&listener, SOCKET_FLAGS) {
+            Ok(fd) => {
+                if let Err(error) = accept(fd) {
+                    tracing::warn!(%error, "refused a connection");
                 }
             }
-            Next::Idle
-        })?;
-        Ok(task)
-    }
+            Err(Errno::AGAIN | Errno::CONNABORTED) => {}
+            Err(error) => {
+                // Out of descriptors. The socket stays readable, so look away for a while.
+                tracing::warn!(%error, "cannot accept a connection");
+                listener.watch(EventFlags::empty());
+                return Next::After(Duration::from_millis(100));
+            }
+        }
+        Next::Idle
+    })?;
+    Ok(task)
 }
 
 /// One message.
@@ -87,6 +97,8 @@ impl Received {
 /// A connection to a process of the same user.
 pub(crate) struct Socket {
     task: TaskHandle,
+    /// `None` if the peer is in another PID namespace.
+    pub pid: Option<Pid>,
     unsent: Mutex<VecDeque<(Vec<u8>, Vec<OwnedFd>)>>,
 }
 
@@ -112,9 +124,9 @@ impl Socket {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
         }
         // A child that the peer has forked keeps the socket open after the peer's death.
-        let process =
-            Pid::from_raw(peer.pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        Ok(Self { task: spawner.task_for(fd, process), unsent: Mutex::default() })
+        let pid = Pid::from_raw(peer.pid);
+        let process = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        Ok(Self { task: spawner.task_for(fd, process), pid, unsent: Mutex::default() })
     }
 
     /// The task that reads this socket.

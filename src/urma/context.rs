@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::handle::{Handle, last_holder};
 use super::{Device, Eid, Limits, Result};
+use crate::Network;
 use crate::sys::urma::{Api, urma_context_t};
 
 #[derive(Debug)]
@@ -11,6 +12,7 @@ struct Inner {
     handle: Handle<urma_context_t, ()>,
     device: Device,
     limits: Limits,
+    network: Option<Network>,
 }
 
 /// An open device, from which everything else is made. Clones share it.
@@ -23,7 +25,11 @@ impl Context {
         Device::preferred()?.open()
     }
 
-    pub(super) fn create(device: &Device, eid_index: u32) -> Result<Self> {
+    pub(super) fn create(
+        device: &Device,
+        eid_index: u32,
+        network: Option<Network>,
+    ) -> Result<Self> {
         let (api, limits) = (device.api(), device.limits()?);
         // SAFETY: the device is live, and a context needs nothing else.
         let handle = device.with_raw(|raw| unsafe {
@@ -31,12 +37,17 @@ impl Context {
             let destructor = ("urma_delete_context", api.urma_delete_context);
             Handle::create("urma_create_context", make, destructor, ())
         })?;
-        Ok(Self(Arc::new(Inner { handle, device: device.clone(), limits })))
+        Ok(Self(Arc::new(Inner { handle, device: device.clone(), limits, network })))
     }
 
     /// The device that it is on.
     pub fn device(&self) -> &Device {
         &self.0.device
+    }
+
+    /// How it reaches other hosts, if it does.
+    pub fn network(&self) -> Option<&Network> {
+        self.0.network.as_ref()
     }
 
     /// What the device allows.

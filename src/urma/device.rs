@@ -6,6 +6,7 @@ use std::{fmt, slice};
 
 use super::error::{self, Error, Result};
 use super::{Context, Eid};
+use crate::Network;
 use crate::sync::lock;
 use crate::sys::urma::{self as sys, Api, LoadError, urma_device_attr_t, urma_device_t};
 
@@ -108,7 +109,7 @@ impl Device {
         Err(Error::NoDevice { name: name.into(), hint })
     }
 
-    /// The software device, which works between the processes of one host.
+    /// The software device, which needs no hardware.
     pub fn software() -> Self {
         Self { api: &crate::soft::API, name: crate::soft::NAME.into() }
     }
@@ -186,15 +187,32 @@ impl Device {
         })
     }
 
-    /// Opens a context on the device's first EID.
+    /// Opens a context on the device's first EID, and on the network that the
+    /// [environment](Network::from_env) names.
     pub fn open(&self) -> Result<Context> {
-        let eids = self.eids()?;
-        self.open_eid(eids.first().ok_or(Error::Invalid("the device has no EID configured"))?.0)
+        self.open_on(Network::from_env()?)
     }
 
-    /// Opens a context on the EID with this index.
-    pub fn open_eid(&self, index: u32) -> Result<Context> {
-        Context::create(self, index)
+    /// Opens a context on the device's first EID. With a network, links reach other hosts, and so
+    /// does the software device.
+    pub fn open_on(&self, network: Option<Network>) -> Result<Context> {
+        self.open_eid(None, network)
+    }
+
+    /// Opens a context on the EID with this index, or on the first.
+    pub fn open_eid(&self, index: Option<u32>, network: Option<Network>) -> Result<Context> {
+        let open = || {
+            let first = || {
+                let none = Error::Invalid("the device has no EID configured");
+                self.eids()?.first().map(|eid| eid.0).ok_or(none)
+            };
+            Context::create(self, index.map_or_else(first, Ok)?, network.clone())
+        };
+        if !self.is_software() {
+            return open();
+        }
+        crate::soft::on_network(network.clone(), open)
+            .map_err(Error::system("listen on the network's address and ports"))?
     }
 
     /// Looks the device up again; the pointer is valid during `action`.

@@ -24,6 +24,9 @@ pub enum Error {
     /// `liburma.so.0` is missing or unusable.
     #[error(transparent)]
     Load(#[from] LoadError),
+    /// The network is configured wrongly.
+    #[error(transparent)]
+    Network(#[from] crate::NetworkError),
     /// No device has that name.
     #[error("no URMA device is named {name:?}; {hint}")]
     NoDevice {

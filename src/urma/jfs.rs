@@ -70,7 +70,8 @@ impl Jfs {
             max_rsge: 1,
             max_inline_data: config.inline as u32,
             rnr_retry: URMA_TYPICAL_RNR_RETRY as u8,
-            err_timeout: URMA_TYPICAL_ERR_TIMEOUT as u8,
+            // 4.3 s. The typical half second is too short for a peer that is software.
+            err_timeout: 20,
             jfc: jfc.as_raw(),
             user_ctx: 0,
         };

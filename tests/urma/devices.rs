@@ -34,10 +34,13 @@ fn the_environment_names_the_default_device() {
 fn a_context_has_the_eid_that_it_was_opened_on() {
     let device = Device::preferred().unwrap();
     let (index, eid) = *device.eids().unwrap().last().unwrap();
-    let context = device.open_eid(index).unwrap();
+    let context = device.open_eid(Some(index), None).unwrap();
     assert_eq!(context.eid(), eid);
     assert_eq!(Jetty::new(&context).unwrap().id().eid, eid);
-    assert_is!(device.open_eid(u32::MAX), Err(Error::Call { call: "urma_create_context", .. }));
+    assert_is!(
+        device.open_eid(Some(u32::MAX), None),
+        Err(Error::Call { call: "urma_create_context", .. })
+    );
 }
 
 #[test]

@@ -47,6 +47,8 @@ table! {
     fn urma_query_device(*mut urma_device_t, *mut urma_device_attr_t) -> urma_status_t;
     fn urma_create_context(*mut urma_device_t, u32) -> *mut urma_context_t;
     fn urma_delete_context(*mut urma_context_t) -> urma_status_t;
+    fn urma_get_async_event(*mut urma_context_t, *mut urma_async_event_t) -> urma_status_t;
+    fn urma_ack_async_event(*mut urma_async_event_t);
 
     fn urma_create_jfce(*mut urma_context_t) -> *mut urma_jfce_t;
     fn urma_delete_jfce(*mut urma_jfce_t) -> urma_status_t;
@@ -83,7 +85,22 @@ table! {
     fn urma_import_jfr(*mut urma_context_t, *mut urma_rjfr_t, *mut urma_token_t)
         -> *mut urma_target_jetty_t;
     fn urma_unimport_jfr(*mut urma_target_jetty_t) -> urma_status_t;
+    fn urma_bind_jetty(*mut urma_jetty_t, *mut urma_target_jetty_t) -> urma_status_t;
+    fn urma_unbind_jetty(*mut urma_jetty_t) -> urma_status_t;
 
+    fn urma_get_tp_list(*mut urma_context_t, *mut urma_get_tp_cfg_t, *mut u32, *mut urma_tp_info_t)
+        -> urma_status_t;
+    fn urma_import_jetty_ex(
+        *mut urma_context_t, *mut urma_rjetty_t, *mut urma_token_t, *mut urma_active_tp_cfg_t
+    ) -> *mut urma_target_jetty_t;
+    fn urma_import_jfr_ex(
+        *mut urma_context_t, *mut urma_rjfr_t, *mut urma_token_t, *mut urma_active_tp_cfg_t
+    ) -> *mut urma_target_jetty_t;
+    fn urma_bind_jetty_ex(*mut urma_jetty_t, *mut urma_target_jetty_t, *mut urma_active_tp_cfg_t)
+        -> urma_status_t;
+
+    fn urma_alloc_token_id(*mut urma_context_t) -> *mut urma_token_id_t;
+    fn urma_free_token_id(*mut urma_token_id_t) -> urma_status_t;
     fn urma_register_seg(*mut urma_context_t, *mut urma_seg_cfg_t) -> *mut urma_target_seg_t;
     fn urma_unregister_seg(*mut urma_target_seg_t) -> urma_status_t;
     fn urma_import_seg(

@@ -36,6 +36,10 @@ pub mod wr_flag {
     pub const PLACE_ORDER: u32 = 3;
     /// `comp_order`.
     pub const COMPLETION_ORDER: u32 = 1 << 2;
+    /// `fence`.
+    pub const FENCE: u32 = 1 << 3;
+    /// `solicited_enable`.
+    pub const SOLICITED: u32 = 1 << 4;
     /// `complete_enable`.
     pub const SIGNALLED: u32 = 1 << 5;
     /// `inline_flag`.
@@ -68,6 +72,8 @@ mod tests {
         };
         assert_eq!(mask(|bits| bits.set_place_order(3)), wr_flag::PLACE_ORDER);
         assert_eq!(mask(|bits| bits.set_comp_order(1)), wr_flag::COMPLETION_ORDER);
+        assert_eq!(mask(|bits| bits.set_fence(1)), wr_flag::FENCE);
+        assert_eq!(mask(|bits| bits.set_solicited_enable(1)), wr_flag::SOLICITED);
         assert_eq!(mask(|bits| bits.set_complete_enable(1)), wr_flag::SIGNALLED);
         assert_eq!(mask(|bits| bits.set_inline_flag(1)), wr_flag::INLINE);
     }

@@ -188,6 +188,7 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
         Object::default()
     ),
     urma_unimport_seg: destroys!(urma_unimport_seg(urma_target_seg_t)),
+    ..wharfage::soft::API
 });
 
 fn sender(config: &urma_jfs_cfg_t, jfr: &[usize]) -> Object {

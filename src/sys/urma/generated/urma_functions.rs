@@ -39,6 +39,15 @@ unsafe extern "C" {
     pub fn urma_delete_context(arg1: *mut urma_context_t) -> urma_status_t;
 }
 unsafe extern "C" {
+    pub fn urma_get_async_event(
+        arg1: *mut urma_context_t,
+        arg2: *mut urma_async_event_t,
+    ) -> urma_status_t;
+}
+unsafe extern "C" {
+    pub fn urma_ack_async_event(arg1: *mut urma_async_event_t);
+}
+unsafe extern "C" {
     pub fn urma_create_jfce(arg1: *mut urma_context_t) -> *mut urma_jfce_t;
 }
 unsafe extern "C" {
@@ -173,6 +182,52 @@ unsafe extern "C" {
 }
 unsafe extern "C" {
     pub fn urma_unimport_jfr(arg1: *mut urma_target_jetty_t) -> urma_status_t;
+}
+unsafe extern "C" {
+    pub fn urma_bind_jetty(
+        arg1: *mut urma_jetty_t,
+        arg2: *mut urma_target_jetty_t,
+    ) -> urma_status_t;
+}
+unsafe extern "C" {
+    pub fn urma_unbind_jetty(arg1: *mut urma_jetty_t) -> urma_status_t;
+}
+unsafe extern "C" {
+    pub fn urma_get_tp_list(
+        arg1: *mut urma_context_t,
+        arg2: *mut urma_get_tp_cfg_t,
+        arg3: *mut u32,
+        arg4: *mut urma_tp_info_t,
+    ) -> urma_status_t;
+}
+unsafe extern "C" {
+    pub fn urma_import_jetty_ex(
+        arg1: *mut urma_context_t,
+        arg2: *mut urma_rjetty_t,
+        arg3: *mut urma_token_t,
+        arg4: *mut urma_import_jetty_ex_cfg_t,
+    ) -> *mut urma_target_jetty_t;
+}
+unsafe extern "C" {
+    pub fn urma_import_jfr_ex(
+        arg1: *mut urma_context_t,
+        arg2: *mut urma_rjfr_t,
+        arg3: *mut urma_token_t,
+        arg4: *mut urma_import_jfr_ex_cfg_t,
+    ) -> *mut urma_target_jetty_t;
+}
+unsafe extern "C" {
+    pub fn urma_bind_jetty_ex(
+        arg1: *mut urma_jetty_t,
+        arg2: *mut urma_target_jetty_t,
+        arg3: *mut urma_bind_jetty_ex_cfg_t,
+    ) -> urma_status_t;
+}
+unsafe extern "C" {
+    pub fn urma_alloc_token_id(arg1: *mut urma_context_t) -> *mut urma_token_id_t;
+}
+unsafe extern "C" {
+    pub fn urma_free_token_id(arg1: *mut urma_token_id_t) -> urma_status_t;
 }
 unsafe extern "C" {
     pub fn urma_register_seg(

@@ -562,6 +562,17 @@ impl urma_place_order {
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct urma_place_order(pub ::core::ffi::c_uint);
 pub use self::urma_place_order as urma_place_order_t;
+impl urma_order_type {
+    pub const URMA_DEF_ORDER: urma_order_type = urma_order_type(0);
+    pub const URMA_OT: urma_order_type = urma_order_type(1);
+    pub const URMA_OI: urma_order_type = urma_order_type(2);
+    pub const URMA_OL: urma_order_type = urma_order_type(3);
+    pub const URMA_NO: urma_order_type = urma_order_type(4);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct urma_order_type(pub ::core::ffi::c_uint);
+pub use self::urma_order_type as urma_order_type_t;
 impl urma_jetty_grp_policy {
     pub const URMA_JETTY_GRP_POLICY_RR: urma_jetty_grp_policy = urma_jetty_grp_policy(0);
 }
@@ -614,6 +625,7 @@ impl urma_jfs_attr_mask {
 pub struct urma_jfs_attr_mask(pub ::core::ffi::c_uint);
 pub use self::urma_jfs_attr_mask as urma_jfs_attr_mask_t;
 impl urma_jfr_attr_mask {
+    pub const JFR_RX_THRESHOLD: urma_jfr_attr_mask = urma_jfr_attr_mask(1);
     pub const JFR_STATE: urma_jfr_attr_mask = urma_jfr_attr_mask(2);
 }
 #[repr(transparent)]
@@ -621,6 +633,7 @@ impl urma_jfr_attr_mask {
 pub struct urma_jfr_attr_mask(pub ::core::ffi::c_uint);
 pub use self::urma_jfr_attr_mask as urma_jfr_attr_mask_t;
 impl urma_jetty_attr_mask {
+    pub const JETTY_RX_THRESHOLD: urma_jetty_attr_mask = urma_jetty_attr_mask(1);
     pub const JETTY_STATE: urma_jetty_attr_mask = urma_jetty_attr_mask(2);
 }
 #[repr(transparent)]
@@ -629,6 +642,7 @@ pub struct urma_jetty_attr_mask(pub ::core::ffi::c_uint);
 pub use self::urma_jetty_attr_mask as urma_jetty_attr_mask_t;
 impl urma_jetty_state {
     pub const URMA_JETTY_STATE_READY: urma_jetty_state = urma_jetty_state(1);
+    pub const URMA_JETTY_STATE_SUSPENDED: urma_jetty_state = urma_jetty_state(2);
     pub const URMA_JETTY_STATE_ERROR: urma_jetty_state = urma_jetty_state(3);
 }
 #[repr(transparent)]
@@ -648,6 +662,8 @@ impl urma_opcode {
     pub const URMA_OPC_WRITE: urma_opcode = urma_opcode(0);
     pub const URMA_OPC_WRITE_IMM: urma_opcode = urma_opcode(1);
     pub const URMA_OPC_READ: urma_opcode = urma_opcode(16);
+    pub const URMA_OPC_CAS: urma_opcode = urma_opcode(32);
+    pub const URMA_OPC_FADD: urma_opcode = urma_opcode(34);
     pub const URMA_OPC_SEND: urma_opcode = urma_opcode(64);
     pub const URMA_OPC_SEND_IMM: urma_opcode = urma_opcode(65);
 }
@@ -687,6 +703,25 @@ impl urma_cr_status {
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct urma_cr_status(pub ::core::ffi::c_uint);
 pub use self::urma_cr_status as urma_cr_status_t;
+impl urma_async_event_type {
+    pub const URMA_EVENT_JFC_ERR: urma_async_event_type = urma_async_event_type(0);
+    pub const URMA_EVENT_JFS_ERR: urma_async_event_type = urma_async_event_type(1);
+    pub const URMA_EVENT_JFR_ERR: urma_async_event_type = urma_async_event_type(2);
+    pub const URMA_EVENT_JFR_LIMIT: urma_async_event_type = urma_async_event_type(3);
+    pub const URMA_EVENT_JETTY_ERR: urma_async_event_type = urma_async_event_type(4);
+    pub const URMA_EVENT_JETTY_LIMIT: urma_async_event_type = urma_async_event_type(5);
+    pub const URMA_EVENT_JETTY_GRP_ERR: urma_async_event_type = urma_async_event_type(6);
+    pub const URMA_EVENT_PORT_ACTIVE: urma_async_event_type = urma_async_event_type(7);
+    pub const URMA_EVENT_PORT_DOWN: urma_async_event_type = urma_async_event_type(8);
+    pub const URMA_EVENT_DEV_FATAL: urma_async_event_type = urma_async_event_type(9);
+    pub const URMA_EVENT_EID_CHANGE: urma_async_event_type = urma_async_event_type(10);
+    pub const URMA_EVENT_ELR_ERR: urma_async_event_type = urma_async_event_type(11);
+    pub const URMA_EVENT_ELR_DONE: urma_async_event_type = urma_async_event_type(12);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct urma_async_event_type(pub ::core::ffi::c_uint);
+pub use self::urma_async_event_type as urma_async_event_type_t;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub union urma_eid {
@@ -3975,6 +4010,323 @@ impl Default for urma_jetty_attr {
 pub type urma_jetty_attr_t = urma_jetty_attr;
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct urma_async_event {
+    pub urma_ctx: *const urma_context_t,
+    pub element: urma_async_event__bindgen_ty_1,
+    pub event_type: urma_async_event_type_t,
+    pub priv_: *mut ::core::ffi::c_void,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union urma_async_event__bindgen_ty_1 {
+    pub jfc: *mut urma_jfc_t,
+    pub jfs: *mut urma_jfs_t,
+    pub jfr: *mut urma_jfr_t,
+    pub jetty: *mut urma_jetty_t,
+    pub port_id: u32,
+    pub eid_idx: u32,
+}
+impl Default for urma_async_event__bindgen_ty_1 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+impl Default for urma_async_event {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type urma_async_event_t = urma_async_event;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union urma_get_tp_cfg_flag {
+    pub bs: urma_get_tp_cfg_flag__bindgen_ty_1,
+    pub value: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct urma_get_tp_cfg_flag__bindgen_ty_1 {
+    pub _bindgen_align: [u32; 0],
+    pub _bitfield_1: __BindgenBitfieldUnit<[u8; 1usize]>,
+    pub __bindgen_padding_0: [u8; 3usize],
+}
+impl urma_get_tp_cfg_flag__bindgen_ty_1 {
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn ctp(&self) -> u32 {
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn set_ctp(&mut self, val: u32) {
+        unsafe {
+            let val: u32 = ::core::mem::transmute(val);
+            self._bitfield_1.set_const::<0usize, 1u8>(val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn ctp_raw(this: *const Self) -> u32 {
+        unsafe {
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn set_ctp_raw(this: *mut Self, val: u32) {
+        unsafe {
+            let val: u32 = ::core::mem::transmute(val);
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn rtp(&self) -> u32 {
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<1usize, 1u8>() as u32)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn set_rtp(&mut self, val: u32) {
+        unsafe {
+            let val: u32 = ::core::mem::transmute(val);
+            self._bitfield_1.set_const::<1usize, 1u8>(val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn rtp_raw(this: *const Self) -> u32 {
+        unsafe {
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    1usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn set_rtp_raw(this: *mut Self, val: u32) {
+        unsafe {
+            let val: u32 = ::core::mem::transmute(val);
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                1usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn utp(&self) -> u32 {
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<2usize, 1u8>() as u32)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn set_utp(&mut self, val: u32) {
+        unsafe {
+            let val: u32 = ::core::mem::transmute(val);
+            self._bitfield_1.set_const::<2usize, 1u8>(val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn utp_raw(this: *const Self) -> u32 {
+        unsafe {
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    2usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn set_utp_raw(this: *mut Self, val: u32) {
+        unsafe {
+            let val: u32 = ::core::mem::transmute(val);
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                2usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn uboe(&self) -> u32 {
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<3usize, 1u8>() as u32)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn set_uboe(&mut self, val: u32) {
+        unsafe {
+            let val: u32 = ::core::mem::transmute(val);
+            self._bitfield_1.set_const::<3usize, 1u8>(val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn uboe_raw(this: *const Self) -> u32 {
+        unsafe {
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    3usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn set_uboe_raw(this: *mut Self, val: u32) {
+        unsafe {
+            let val: u32 = ::core::mem::transmute(val);
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                3usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn new_bitfield_1(
+        ctp: u32,
+        rtp: u32,
+        utp: u32,
+        uboe: u32,
+    ) -> __BindgenBitfieldUnit<[u8; 1usize]> {
+        let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let ctp: u32 = unsafe { ::core::mem::transmute(ctp) };
+                ctp as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                1usize,
+                1u8,
+            >({
+                let rtp: u32 = unsafe { ::core::mem::transmute(rtp) };
+                rtp as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                2usize,
+                1u8,
+            >({
+                let utp: u32 = unsafe { ::core::mem::transmute(utp) };
+                utp as u64
+            });
+        __bindgen_bitfield_unit
+            .set_const::<
+                3usize,
+                1u8,
+            >({
+                let uboe: u32 = unsafe { ::core::mem::transmute(uboe) };
+                uboe as u64
+            });
+        __bindgen_bitfield_unit
+    }
+}
+impl Default for urma_get_tp_cfg_flag {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type urma_get_tp_cfg_flag_t = urma_get_tp_cfg_flag;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct urma_get_tp_cfg {
+    pub flag: urma_get_tp_cfg_flag_t,
+    pub trans_mode: urma_transport_mode_t,
+    pub local_eid: urma_eid_t,
+    pub peer_eid: urma_eid_t,
+}
+impl Default for urma_get_tp_cfg {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type urma_get_tp_cfg_t = urma_get_tp_cfg;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct urma_tp_info {
+    pub tp_handle: u64,
+}
+pub type urma_tp_info_t = urma_tp_info;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct urma_active_tp_attr {
+    pub tx_psn: u32,
+    pub rx_psn: u32,
+    pub reserved: u64,
+}
+pub type urma_active_tp_attr_t = urma_active_tp_attr;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct urma_active_tp_cfg {
+    pub tp_handle: u64,
+    pub peer_tp_handle: u64,
+    pub tag: u64,
+    pub tp_attr: urma_active_tp_attr_t,
+}
+pub type urma_active_tp_cfg_t = urma_active_tp_cfg;
+pub type urma_import_jetty_ex_cfg_t = urma_active_tp_cfg;
+pub type urma_import_jfr_ex_cfg_t = urma_active_tp_cfg;
+pub type urma_bind_jetty_ex_cfg_t = urma_active_tp_cfg;
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub union urma_reg_seg_flag {
     pub bs: urma_reg_seg_flag__bindgen_ty_1,
     pub value: u32,
@@ -4994,9 +5346,103 @@ impl Default for urma_import_seg_flag {
 }
 pub type urma_import_seg_flag_t = urma_import_seg_flag;
 #[repr(C)]
-#[derive(Debug)]
+#[derive(Copy, Clone)]
+pub union urma_token_id_flag {
+    pub bs: urma_token_id_flag__bindgen_ty_1,
+    pub value: u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct urma_token_id_flag__bindgen_ty_1 {
+    pub _bindgen_align: [u32; 0],
+    pub _bitfield_1: __BindgenBitfieldUnit<[u8; 1usize]>,
+    pub __bindgen_padding_0: [u8; 3usize],
+}
+impl urma_token_id_flag__bindgen_ty_1 {
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn multi_seg(&self) -> u32 {
+        unsafe {
+            ::core::mem::transmute(self._bitfield_1.get_const::<0usize, 1u8>() as u32)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn set_multi_seg(&mut self, val: u32) {
+        unsafe {
+            let val: u32 = ::core::mem::transmute(val);
+            self._bitfield_1.set_const::<0usize, 1u8>(val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn multi_seg_raw(this: *const Self) -> u32 {
+        unsafe {
+            ::core::mem::transmute(
+                <__BindgenBitfieldUnit<
+                    [u8; 1usize],
+                >>::raw_get_const::<
+                    0usize,
+                    1u8,
+                >(::core::ptr::addr_of!((*this)._bitfield_1)) as u32,
+            )
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub unsafe fn set_multi_seg_raw(this: *mut Self, val: u32) {
+        unsafe {
+            let val: u32 = ::core::mem::transmute(val);
+            <__BindgenBitfieldUnit<
+                [u8; 1usize],
+            >>::raw_set_const::<
+                0usize,
+                1u8,
+            >(::core::ptr::addr_of_mut!((*this)._bitfield_1), val as u64)
+        }
+    }
+    #[inline]
+    #[allow(unnecessary_transmutes)]
+    pub fn new_bitfield_1(multi_seg: u32) -> __BindgenBitfieldUnit<[u8; 1usize]> {
+        let mut __bindgen_bitfield_unit: __BindgenBitfieldUnit<[u8; 1usize]> = Default::default();
+        __bindgen_bitfield_unit
+            .set_const::<
+                0usize,
+                1u8,
+            >({
+                let multi_seg: u32 = unsafe { ::core::mem::transmute(multi_seg) };
+                multi_seg as u64
+            });
+        __bindgen_bitfield_unit
+    }
+}
+impl Default for urma_token_id_flag {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type urma_token_id_flag_t = urma_token_id_flag;
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct urma_token_id {
-    _unused: [u8; 0],
+    pub urma_ctx: *mut urma_context_t,
+    pub token_id: u32,
+    pub handle: u64,
+    pub ref_: urma_ref_t,
+    pub flag: urma_token_id_flag_t,
+}
+impl Default for urma_token_id {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
 }
 pub type urma_token_id_t = urma_token_id;
 #[repr(C)]
@@ -5478,6 +5924,83 @@ impl Default for urma_send_wr {
 pub type urma_send_wr_t = urma_send_wr;
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct urma_cas_wr {
+    pub dst: *mut urma_sge_t,
+    pub src: *mut urma_sge_t,
+    pub __bindgen_anon_1: urma_cas_wr__bindgen_ty_1,
+    pub __bindgen_anon_2: urma_cas_wr__bindgen_ty_2,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union urma_cas_wr__bindgen_ty_1 {
+    pub cmp_data: u64,
+}
+impl Default for urma_cas_wr__bindgen_ty_1 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union urma_cas_wr__bindgen_ty_2 {
+    pub swap_data: u64,
+}
+impl Default for urma_cas_wr__bindgen_ty_2 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+impl Default for urma_cas_wr {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type urma_cas_wr_t = urma_cas_wr;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct urma_faa_wr {
+    pub dst: *mut urma_sge_t,
+    pub src: *mut urma_sge_t,
+    pub __bindgen_anon_1: urma_faa_wr__bindgen_ty_1,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union urma_faa_wr__bindgen_ty_1 {
+    pub operand: u64,
+}
+impl Default for urma_faa_wr__bindgen_ty_1 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+impl Default for urma_faa_wr {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type urma_faa_wr_t = urma_faa_wr;
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct urma_jfs_wr {
     pub opcode: urma_opcode_t,
     pub flag: urma_jfs_wr_flag_t,
@@ -5491,6 +6014,8 @@ pub struct urma_jfs_wr {
 pub union urma_jfs_wr__bindgen_ty_1 {
     pub rw: urma_rw_wr_t,
     pub send: urma_send_wr_t,
+    pub cas: urma_cas_wr_t,
+    pub faa: urma_faa_wr_t,
 }
 impl Default for urma_jfs_wr__bindgen_ty_1 {
     fn default() -> Self {

@@ -1,0 +1,187 @@
+//! A send queue's channels and streams.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::SendQueue;
+use crate::soft::channel::Outbound;
+use crate::soft::neighbour::Neighbour;
+use crate::soft::peer::Peer;
+use crate::soft::request::Request;
+use crate::soft::status::OK;
+use crate::soft::stream::Outgoing;
+use crate::soft::target::Target;
+use crate::sync::Wait;
+use crate::sys::urma::urma_cr_status;
+
+/// How long stopping waits for peers to finish the requests that they have got.
+const CLOSE_TIME: Duration = Duration::from_millis(250);
+
+/// Where a request awaits its verdict: the key of a carrier, and the request's place in it.
+#[derive(Clone, Copy)]
+pub(super) enum Ticket {
+    Channel(usize, u64),
+    Stream(usize, u64),
+}
+
+struct Stream {
+    outgoing: Arc<Outgoing>,
+    peer: Weak<Peer>,
+    pushed: u64,
+    settled: u64,
+    /// Requests up to here are known to have succeeded.
+    succeeded: u64,
+}
+
+impl Stream {
+    fn is_spent(&self) -> bool {
+        self.settled == self.pushed && (self.peer.strong_count() == 0 || self.outgoing.has_ended())
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.outgoing.close(Wait::No);
+    }
+}
+
+/// Each is keyed by the address of its target or peer, which its `Weak` keeps from being reused.
+#[derive(Default)]
+pub(super) struct Carriers {
+    channels: BTreeMap<usize, Outbound>,
+    streams: BTreeMap<usize, Stream>,
+    /// The stream of the latest request, and whether that still waits for the end of its post.
+    latest: Option<(usize, bool)>,
+}
+
+impl Carriers {
+    pub fn is_empty(&self) -> bool {
+        self.channels.is_empty() && self.streams.is_empty()
+    }
+
+    /// Lets go of those that nothing will use again.
+    pub fn prune(&mut self) {
+        self.channels.retain(|_, channel| !channel.is_spent());
+        self.streams.retain(|_, stream| !stream.is_spent());
+    }
+
+    pub fn channel(
+        &mut self,
+        queue: &SendQueue,
+        target: &Arc<Target>,
+        neighbour: &Arc<Neighbour>,
+    ) -> Option<(usize, &mut Outbound)> {
+        let key = Arc::as_ptr(target).addr();
+        let channel = match self.channels.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let opened = Outbound::open(queue.sender, target, neighbour);
+                new.insert(
+                    opened
+                        .inspect_err(|error| tracing::warn!(%error, "cannot open a channel"))
+                        .ok()?,
+                )
+            }
+        };
+        Some((key, channel))
+    }
+
+    /// # Safety
+    /// As for [`Outgoing::push`].
+    pub unsafe fn push_to_stream(
+        &mut self,
+        queue: &SendQueue,
+        request: &Request<'_>,
+        last: bool,
+    ) -> Ticket {
+        let peer = &request.target().peer;
+        let key = Arc::as_ptr(peer).addr();
+        if self.latest.is_some_and(|latest| latest.0 != key) {
+            self.leave_stream();
+        }
+        let open = || {
+            let outgoing = Outgoing::new(queue.sender, &queue.hub, queue.own.clone());
+            outgoing.connect(peer, queue.timeout);
+            Stream { outgoing, peer: Arc::downgrade(peer), pushed: 0, settled: 0, succeeded: 0 }
+        };
+        let stream = self.streams.entry(key).or_insert_with(open);
+        if stream.is_spent() {
+            *stream = open();
+        }
+        // SAFETY: the caller vouches for it.
+        stream.pushed = unsafe { stream.outgoing.push(request, last) };
+        self.latest = Some((key, !last));
+        Ticket::Stream(key, stream.pushed)
+    }
+
+    /// For the end of a post.
+    #[inline]
+    pub fn commit(&mut self) {
+        if let Some((key, uncommitted @ true)) = &mut self.latest {
+            *uncommitted = false;
+            self.streams.get(key).inspect(|stream| stream.outgoing.commit(false));
+        }
+    }
+
+    /// For a request that goes another way, and cannot complete before the stream's do.
+    #[inline]
+    pub fn leave_stream(&mut self) {
+        if let Some(stream) = self.latest.take().and_then(|(key, _)| self.streams.get(&key))
+            && stream.settled < stream.pushed
+        {
+            stream.outgoing.commit(true);
+        }
+    }
+
+    /// The result of a carrier's oldest request, if it is known.
+    #[inline]
+    pub fn settle(&mut self, ticket: Ticket) -> Option<urma_cr_status> {
+        match ticket {
+            Ticket::Channel(key, end) => {
+                let channel = self.channels.get_mut(&key)?;
+                let status = channel.settle(end)?;
+                if status != OK && channel.is_spent() {
+                    self.channels.remove(&key);
+                }
+                Some(status)
+            }
+            Ticket::Stream(key, number) => {
+                let (stream, mut status) = (self.streams.get_mut(&key)?, OK);
+                if number > stream.succeeded {
+                    (status, stream.succeeded) = stream.outgoing.settle(number)?;
+                }
+                stream.settled = number;
+                Some(status)
+            }
+        }
+    }
+
+    /// Makes sure that the verdict comes, and that it wakes the service thread.
+    pub fn hurry(&self, ticket: Ticket) {
+        match ticket {
+            Ticket::Channel(key, _) => _ = self.channels.get(&key).inspect(|it| it.kick()),
+            Ticket::Stream(key, number) => {
+                _ = self.streams.get(&key).inspect(|it| it.outgoing.hurry(number))
+            }
+        }
+    }
+
+    /// Gives up on the peers that have been silent for `limit` ticks.
+    pub fn tick(&mut self, now: u64, limit: u64, is_stuck: bool) {
+        self.streams.values().for_each(|stream| stream.outgoing.tick(limit));
+        for channel in self.channels.values_mut().filter(|channel| is_stuck && !channel.is_idle()) {
+            if channel.neighbour.silence(now) >= limit {
+                channel.abandon();
+            }
+        }
+    }
+
+    /// Ends the streams. Their requests can then be settled.
+    pub fn close_streams(&mut self) {
+        let wait = Wait::For(CLOSE_TIME).start();
+        self.streams.values().for_each(|stream| stream.outgoing.stop_sending());
+        self.streams.values().for_each(|stream| stream.outgoing.close(wait));
+    }
+}

@@ -1,0 +1,270 @@
+//! The send queue. On one host a WRITE, READ or atomic is done within its post call. A SEND waits in
+//! a channel for the receiver's verdict, and whatever goes over a stream waits for its reply.
+
+mod carriers;
+mod state;
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use self::state::{Mode, Outcome, State};
+use super::completion::Notifier;
+use super::device::answer_time;
+use super::events::Reporter;
+use super::node::Node;
+use super::object::{self, FAIL, SUCCESS};
+use super::request::Limits;
+use super::stream::Hub;
+use super::watchdog::{Alarm, TICK, Watched};
+use super::wire::Sender;
+use crate::sync::{BiasedLock, lock};
+use crate::sys::urma::*;
+
+/// A context's send queues, which its service thread moves on when a peer answers or dies.
+#[derive(Default)]
+pub(super) struct SendQueues(pub Mutex<Vec<Arc<SendQueue>>>);
+
+impl SendQueues {
+    /// Call before a handle is freed, and after a peer has gone.
+    pub fn forget_shortcuts(&self) {
+        lock(&self.0).iter().for_each(|queue| _ = queue.generation.fetch_add(1, SeqCst));
+    }
+
+    /// Has the queues let go, soon, of what led to a handle that was freed.
+    pub fn tidy(&self) {
+        lock(&self.0)
+            .iter()
+            .filter(|it| it.has_carriers.load(Relaxed))
+            .for_each(|it| it.alarm.set());
+    }
+
+    pub fn resume_stalled(&self) {
+        // Pairs with the fence in `State::advance`.
+        fence(SeqCst);
+        for queue in lock(&self.0).iter().filter(|queue| queue.stalled.load(Relaxed)) {
+            queue.state.as_helper(|state| state.advance(queue));
+        }
+    }
+}
+
+pub(super) struct SendQueue {
+    state: BiasedLock<State>,
+    /// Whether it waits for a peer.
+    stalled: AtomicBool,
+    /// Whether requests wait to start.
+    has_waiting: AtomicBool,
+    has_carriers: AtomicBool,
+    /// See [`Shortcuts::generation`](super::shortcut::Shortcuts::generation).
+    generation: AtomicU64,
+    sender: Sender,
+    /// Whether it is in RC mode.
+    is_connected: bool,
+    depth: u64,
+    limits: Limits,
+    timeout: Duration,
+    notifier: Arc<Notifier>,
+    pub reporter: Arc<Reporter>,
+    alarm: Alarm,
+    hub: Arc<Hub>,
+    own: Weak<Self>,
+}
+
+impl SendQueue {
+    pub fn new(
+        node: &Node,
+        id: u32,
+        is_jetty: bool,
+        config: &urma_jfs_cfg_t,
+        lock_free: bool,
+        notifier: Arc<Notifier>,
+    ) -> io::Result<Arc<Self>> {
+        let sender = Sender {
+            context: node.address,
+            id,
+            is_jetty: is_jetty.into(),
+            rnr_retry: config.rnr_retry,
+            // SAFETY: the flags are plain bits.
+            suspends_on_error: unsafe { config.flag.bs.error_suspend() } as u8,
+            reserved: 0,
+        };
+        let state = State::new(config.depth as usize)?;
+        Ok(Arc::new_cyclic(|own: &Weak<Self>| Self {
+            state: BiasedLock::new(state, lock_free),
+            stalled: AtomicBool::new(false),
+            has_waiting: AtomicBool::new(false),
+            has_carriers: AtomicBool::new(false),
+            generation: AtomicU64::new(1),
+            sender,
+            is_connected: config.trans_mode == urma_transport_mode::URMA_TM_RC,
+            depth: config.depth.into(),
+            limits: Limits { sges: config.max_sge.into(), inline: config.max_inline_data as usize },
+            timeout: answer_time(config.err_timeout),
+            notifier,
+            reporter: node.events.reporter(),
+            alarm: node.watchdog.alarm(own.clone()),
+            hub: node.hub.clone(),
+            own: own.clone(),
+        }))
+    }
+
+    /// Noticing that a request is stuck takes two ticks of its own.
+    fn timeout_ticks(&self) -> u64 {
+        (self.timeout.div_duration_f64(TICK) as u64).saturating_sub(2).max(2)
+    }
+
+    fn report_error(&self) {
+        self.reporter.raise(match self.sender.is_jetty {
+            0 => urma_async_event_type::URMA_EVENT_JFS_ERR,
+            _ => urma_async_event_type::URMA_EVENT_JETTY_ERR,
+        });
+    }
+
+    /// # Safety
+    /// As for `urma_post_jfs_wr`.
+    #[inline(always)]
+    pub unsafe fn post(&self, first: *mut urma_jfs_wr_t, bad: *mut *mut urma_jfs_wr_t) -> i32 {
+        // SAFETY: the caller has a `lock_free` queue to itself, and vouches for the requests.
+        unsafe {
+            let rest = self.state.try_as_owner(
+                #[inline(always)]
+                |state| state.post_short(self, first),
+            );
+            let rest = rest.unwrap_or(first);
+            if rest.is_null() { SUCCESS } else { self.post_any(rest, bad) }
+        }
+    }
+
+    /// # Safety
+    /// As for `urma_post_jfs_wr`.
+    #[inline(never)]
+    unsafe fn post_any(&self, first: *mut urma_jfs_wr_t, bad: *mut *mut urma_jfs_wr_t) -> i32 {
+        if bad.is_null() {
+            return libc::EINVAL;
+        }
+        // SAFETY: the caller has a `lock_free` queue to itself, and vouches for the requests.
+        object::guard(
+            FAIL,
+            #[inline(always)]
+            || unsafe {
+                self.state.as_owner(
+                    #[inline(always)]
+                    |state| {
+                        let (mut next, mut status) = (first, SUCCESS);
+                        while let Some(wr) = next.as_ref() {
+                            status = state.post(self, wr);
+                            if status != SUCCESS {
+                                *bad = next;
+                                break;
+                            }
+                            next = wr.next;
+                        }
+                        state.end_post();
+                        status
+                    },
+                )
+            },
+        )
+    }
+
+    /// # Safety
+    /// The caller must have a `lock_free` queue to itself.
+    pub unsafe fn poll(&self, out: &mut [MaybeUninit<urma_cr_t>]) -> usize {
+        let poll = |state: &mut State| {
+            if !state.direct {
+                state.advance(self);
+                state.hurry_if_overdue();
+            }
+            let count = out.len().min(state.done.len());
+            for (slot, outcome) in out.iter_mut().zip(state.done.drain(..count)) {
+                state.retired = state.retired.max(outcome.number);
+                if outcome.status == urma_cr_status::URMA_CR_WR_FLUSH_ERR_DONE {
+                    state.mode = Mode::Stopped { drained: true };
+                }
+                slot.write(self.record(&outcome));
+            }
+            count
+        };
+        // SAFETY: the caller vouches for it.
+        unsafe { self.state.as_owner(poll) }
+    }
+
+    /// Makes sure that what is in flight completes while the caller sleeps.
+    ///
+    /// # Safety
+    /// The caller must have a `lock_free` queue to itself.
+    pub unsafe fn prepare_for_sleep(&self) {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.state.as_owner(|state| state.advance(self)) }
+    }
+
+    /// For when a stream has news. Unless something waits for it, the next poll will see.
+    pub fn resume_if_awaited(&self) {
+        if self.notifier.is_armed() || self.has_waiting.load(Relaxed) {
+            self.state.as_helper(|state| state.advance(self));
+        }
+    }
+
+    /// Sends every request to the handle at `address`, or refuses them all if that is 0.
+    pub fn bind(&self, address: usize) {
+        self.generation.fetch_add(1, SeqCst);
+        self.state.as_helper(|state| state.bound = address);
+    }
+
+    /// Enters the error state.
+    pub fn stop(&self) {
+        self.state.as_helper(|state| state.stop(self));
+    }
+
+    /// Starts requests again after a failure has suspended it. False in the error state.
+    pub fn resume(&self) -> bool {
+        self.state.as_helper(|state| {
+            if state.mode == Mode::Suspended {
+                state.mode = Mode::Ready;
+                state.advance(self);
+            }
+            !matches!(state.mode, Mode::Stopped { .. })
+        })
+    }
+
+    /// Reports requests that never started. As on udma, it has none until the marker was polled.
+    pub fn flush(&self, out: &mut [MaybeUninit<urma_cr_t>]) -> usize {
+        self.state.as_helper(|state| {
+            if state.mode != (Mode::Stopped { drained: true }) {
+                return 0;
+            }
+            let count = out.len().min(state.waiting.len());
+            for (slot, mut stored) in out.iter_mut().zip(state.waiting.drain(..count)) {
+                let status = urma_cr_status::URMA_CR_WR_UNHANDLED;
+                slot.write(self.record(&Outcome::of(&stored.request(), 0, status)));
+            }
+            count
+        })
+    }
+
+    fn record(&self, outcome: &Outcome) -> urma_cr_t {
+        let mut flag = urma_cr_flag__bindgen_ty_1::default();
+        flag.set_jetty(self.sender.is_jetty);
+        urma_cr_t {
+            status: outcome.status,
+            user_ctx: outcome.user_ctx,
+            flag: urma_cr_flag_t { bs: flag },
+            completion_len: outcome.len,
+            local_id: self.sender.id,
+            ..Default::default()
+        }
+    }
+}
+
+impl Watched for SendQueue {
+    fn alarm(&self) -> &Alarm {
+        &self.alarm
+    }
+
+    fn tick(&self, now: u64) {
+        self.state.as_helper(|state| state.tick(self, now));
+    }
+}

@@ -1,0 +1,276 @@
+//! A context's streams, and who drives them: callers while they poll, else the service thread.
+
+use std::collections::HashMap;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+
+use super::incoming::Incoming;
+use super::outgoing::Outgoing;
+use crate::soft::exports::Exports;
+use crate::soft::receive::Targets;
+use crate::soft::watchdog::Watchdog;
+use crate::sync::{Next, Spawner, TaskHandle, lock, try_lock};
+
+/// The service thread first looks after this long for what a caller has left undone. The time
+/// doubles while callers prove to be busy.
+const FIRST_LOOK: Duration = Duration::from_micros(100);
+const LAST_LOOK: Duration = Duration::from_millis(1);
+/// How long it ignores polls after one of them let it down, as from a caller that polls once and
+/// then waits for a WRITE by reading memory.
+const DISTRUST: Duration = Duration::from_millis(20);
+
+const EVENTS: EventFlags =
+    EventFlags::IN.union(EventFlags::OUT).union(EventFlags::RDHUP).union(EventFlags::ET);
+
+/// One end of a stream.
+pub(in crate::soft) trait End: Send + Sync {
+    /// Does what the socket allows. False once the stream is over.
+    fn serve(&self, hung_up: bool) -> bool;
+}
+
+/// A socket that the hub watches.
+pub(in crate::soft) struct Line {
+    socket: OwnedFd,
+    epoll: Arc<OwnedFd>,
+    pub(super) key: u64,
+}
+
+impl Line {
+    /// Has it served again, once its socket can be written.
+    pub fn wake(&self) {
+        // It fails only if the kernel is out of memory, and then the peer times out.
+        let _ = epoll::modify(&self.epoll, &self.socket, EventData::new_u64(self.key), EVENTS);
+    }
+}
+
+impl AsFd for Line {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        // Closing is not enough while a forked child has the socket too.
+        let _ = epoll::delete(&self.epoll, &self.socket);
+    }
+}
+
+/// The service thread's part.
+struct Duty {
+    /// Whether it has left the sockets to callers.
+    away: bool,
+    stays_until: Instant,
+    next_look: Duration,
+}
+
+pub(in crate::soft) struct Hub {
+    epoll: Arc<OwnedFd>,
+    timer: OwnedFd,
+    task: TaskHandle,
+    ends: Mutex<HashMap<u64, Arc<dyn End>, foldhash::fast::RandomState>>,
+    has_ends: AtomicBool,
+    next_key: AtomicU64,
+    /// Streams that are holding requests back, to send more at once.
+    corked: Mutex<Vec<Weak<Outgoing>>>,
+    has_corked: AtomicBool,
+    /// Whether a caller has polled since the service thread last looked.
+    polled: AtomicBool,
+    timer_is_set: AtomicBool,
+    duty: Mutex<Duty>,
+    pub watchdog: Watchdog,
+    pub exports: Arc<Exports>,
+    pub targets: Arc<Targets>,
+}
+
+impl Hub {
+    pub fn start(
+        spawner: &Spawner,
+        watchdog: Watchdog,
+        exports: Arc<Exports>,
+        targets: Arc<Targets>,
+    ) -> io::Result<Arc<Self>> {
+        let epoll = epoll::create(CreateFlags::CLOEXEC)?;
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
+        let hub = Arc::new(Self {
+            task: spawner.task_for(epoll.try_clone()?, Some(timer.try_clone()?)),
+            epoll: Arc::new(epoll),
+            timer,
+            ends: Mutex::default(),
+            has_ends: AtomicBool::new(false),
+            next_key: AtomicU64::new(0),
+            corked: Mutex::default(),
+            has_corked: AtomicBool::new(false),
+            polled: AtomicBool::new(false),
+            timer_is_set: AtomicBool::new(false),
+            duty: Mutex::new(Duty {
+                away: false,
+                stays_until: Instant::now(),
+                next_look: FIRST_LOOK,
+            }),
+            watchdog,
+            exports,
+            targets,
+        });
+        let served = hub.clone();
+        hub.task.start(move || {
+            served.look();
+            Next::Idle
+        })?;
+        Ok(hub)
+    }
+
+    /// Serves the requests that come on `socket`.
+    pub fn accept(&self, socket: OwnedFd) -> io::Result<()> {
+        let line = self.line(socket);
+        self.watch(&line, Incoming::new(line.clone(), self))
+    }
+
+    pub fn line(&self, socket: OwnedFd) -> Arc<Line> {
+        Arc::new(Line {
+            socket,
+            epoll: self.epoll.clone(),
+            key: self.next_key.fetch_add(1, Relaxed),
+        })
+    }
+
+    pub(super) fn watch(&self, line: &Line, end: Arc<dyn End>) -> io::Result<()> {
+        let mut ends = lock(&self.ends);
+        epoll::add(&self.epoll, line, EventData::new_u64(line.key), EVENTS)?;
+        ends.insert(line.key, end);
+        self.has_ends.store(true, Relaxed);
+        Ok(())
+    }
+
+    pub(super) fn forget(&self, key: u64) {
+        let mut ends = lock(&self.ends);
+        let _dropped_unlocked = ends.remove(&key);
+        self.has_ends.store(!ends.is_empty(), Relaxed);
+        drop(ends);
+    }
+
+    /// For a poll that found nothing. True if it should look again. The caller holds no queue.
+    #[inline]
+    pub fn drive(&self, about_to_sleep: bool) -> bool {
+        self.has_ends.load(Relaxed) && self.drive_ends(about_to_sleep)
+    }
+
+    #[inline(never)]
+    fn drive_ends(&self, about_to_sleep: bool) -> bool {
+        if !about_to_sleep && !self.polled.load(Relaxed) {
+            self.polled.store(true, Relaxed);
+        }
+        self.uncork(about_to_sleep);
+        let served = self.serve_ready();
+        // A service thread that always loses the race for events would never learn to keep away.
+        if served && !about_to_sleep {
+            self.look_soon();
+        }
+        served
+    }
+
+    /// For a caller that will sleep: nothing may wait for its polls any more.
+    pub fn hand_over(&self) {
+        if self.has_ends.load(Relaxed) {
+            self.uncork(true);
+            self.polled.store(false, Relaxed);
+            self.set_away(&mut lock(&self.duty), false);
+        }
+    }
+
+    /// Has `stream` flushed by an idle poll, or else by the service thread.
+    pub(super) fn cork(&self, stream: Weak<Outgoing>) {
+        let mut corked = lock(&self.corked);
+        corked.push(stream);
+        self.has_corked.store(true, Relaxed);
+        drop(corked);
+        self.look_soon();
+    }
+
+    /// Flushes the corked streams: `all`, or those that have had no post since the last call.
+    fn uncork(&self, all: bool) {
+        if !self.has_corked.load(Relaxed) {
+            return;
+        }
+        // Streams lock themselves before this list, so it is let go while they are flushed.
+        let mut streams = std::mem::take(&mut *lock(&self.corked));
+        streams.retain(|stream| stream.upgrade().is_some_and(|stream| !stream.uncork(all)));
+        let mut corked = lock(&self.corked);
+        streams.append(&mut corked);
+        self.has_corked.store(!streams.is_empty(), Relaxed);
+        *corked = streams;
+        drop(corked);
+        if !all && self.has_corked.load(Relaxed) {
+            self.look_soon();
+        }
+    }
+
+    fn serve_ready(&self) -> bool {
+        let mut space = [MaybeUninit::uninit(); 16];
+        let Ok((events, _)) = epoll::wait(&self.epoll, &mut space, Some(&Timespec::default()))
+        else {
+            return false;
+        };
+        for epoll::Event { flags, data, .. } in events.iter().copied() {
+            let hung_up = flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
+            let end = lock(&self.ends).get(&data.u64()).cloned();
+            if end.is_some_and(|end| !end.serve(hung_up)) {
+                self.forget(data.u64());
+            }
+        }
+        !events.is_empty()
+    }
+
+    fn look_soon(&self) {
+        if !self.timer_is_set.load(Relaxed) && !self.timer_is_set.swap(true, Relaxed) {
+            self.set_timer(try_lock(&self.duty).map_or(FIRST_LOOK, |duty| duty.next_look));
+        }
+    }
+
+    fn set_timer(&self, time: Duration) {
+        let it_value = Timespec { tv_sec: 0, tv_nsec: time.subsec_nanos().into() };
+        let once = Itimerspec { it_interval: Timespec::default(), it_value };
+        // The arguments are valid, so it cannot fail.
+        let _ = rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once);
+    }
+
+    fn set_away(&self, duty: &mut Duty, away: bool) {
+        if std::mem::replace(&mut duty.away, away) != away {
+            self.task.watch(if away { EventFlags::empty() } else { EventFlags::IN });
+        }
+    }
+
+    /// The service thread's turn.
+    fn look(&self) {
+        let is_due =
+            self.timer_is_set.load(Relaxed) && rustix::io::read(&self.timer, &mut [0; 8]).is_ok();
+        if !is_due {
+            self.serve_ready();
+            return;
+        }
+        self.timer_is_set.store(false, Relaxed);
+        // Pairs with the list's lock in `cork`: a stream that saw the timer set is in the list.
+        drop(lock(&self.corked));
+        self.uncork(true);
+        let mut duty = lock(&self.duty);
+        let (polled, was_away) = (self.polled.swap(false, Relaxed), duty.away);
+        let away = polled && Instant::now() >= duty.stays_until;
+        duty.next_look = if polled { (duty.next_look * 2).min(LAST_LOOK) } else { FIRST_LOOK };
+        self.set_away(&mut duty, away);
+        drop(duty);
+        if away {
+            self.look_soon();
+        } else if self.serve_ready() && was_away {
+            lock(&self.duty).stays_until = Instant::now() + DISTRUST;
+        }
+    }
+}
