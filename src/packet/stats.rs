@@ -46,13 +46,23 @@ pub struct Drops {
     pub rule_removed: u64,
     /// The NIC may have overwritten them in GPU memory before the handler was done.
     pub overrun: u64,
+    /// DOCA reported an error for them and no cause. It may do so for one longer than a slot.
+    pub failed: u64,
 }
 
 impl Drops {
     /// Lost frames of every cause.
     pub fn total(&self) -> u64 {
-        let Self { queue_closed, queue_full, ring_full, nic, too_long, rule_removed, overrun } =
-            *self;
-        queue_closed + queue_full + ring_full + nic + too_long + rule_removed + overrun
+        let Self {
+            queue_closed,
+            queue_full,
+            ring_full,
+            nic,
+            too_long,
+            rule_removed,
+            overrun,
+            failed,
+        } = *self;
+        queue_closed + queue_full + ring_full + nic + too_long + rule_removed + overrun + failed
     }
 }
