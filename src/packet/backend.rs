@@ -1,6 +1,6 @@
 //! What a back end is to its port: a source of frames, and a follower of the port's rules.
 
-use super::gpu_queue::{GpuRing, GpuTarget};
+use super::gpu_queue::{GpuRing, GpuTarget, SharedTally};
 use super::key::Pattern;
 use super::steering::Steering;
 use super::{Action, Counters, PipeId, PortStats, QueueId, Result, RuleId};
@@ -54,7 +54,12 @@ pub(super) trait Offload: Send {
     }
 
     /// Opens a queue that the NIC fills in GPU memory; `None` if this back end has no such thing.
-    fn open_gpu_queue(&mut self, _queue: QueueId, _gpu: &GpuTarget) -> Result<Option<GpuRing>> {
+    fn open_gpu_queue(
+        &mut self,
+        _queue: QueueId,
+        _gpu: &GpuTarget,
+        _tally: &SharedTally,
+    ) -> Result<Option<GpuRing>> {
         Ok(None)
     }
 
@@ -88,7 +93,7 @@ pub(super) trait Offload: Send {
     }
 
     /// Adds to `passed`, `discarded` and `dropped` all the frames, since the port was opened, that
-    /// the source did not hand over. The port works out `frames`.
+    /// the source did not hand over, and to `waiting` those in its rings. The port works out `frames`.
     fn add_unseen(&mut self, _stats: &mut PortStats) -> Result<()> {
         Ok(())
     }

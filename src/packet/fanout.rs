@@ -204,7 +204,7 @@ impl Fanout {
     pub fn complete(&self, mut stats: PortStats) -> PortStats {
         let state = lock(&self.state);
         stats.delivered += state.delivered;
-        stats.waiting = state.lanes.iter().map(|lane| lane.frames as u64).sum();
+        stats.waiting += state.lanes.iter().map(|lane| lane.frames as u64).sum::<u64>();
         stats.dropped.queue_closed += state.abandoned;
         stats.dropped.queue_full += state.overflowed;
         stats.frames = stats.delivered

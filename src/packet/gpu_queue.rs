@@ -32,10 +32,13 @@ pub(crate) struct GpuTally {
     pub delivered: u64,
     /// Frames that the NIC may have overwritten before the handler was done with them.
     pub overrun: u64,
+    /// How many receives have left the ring empty. It tells lost frames from waiting ones.
+    pub drains: u64,
 }
 
 /// Reads a kernel's running totals. It must not block or call into the port.
-pub(crate) type ReadTally = Box<dyn Fn() -> GpuTally + Send>;
+pub(crate) type ReadTally = Box<dyn Fn() -> GpuTally + Send + Sync>;
+pub(super) type SharedTally = Arc<dyn Fn() -> GpuTally + Send + Sync>;
 
 /// Dropping this frees the ring, so the kernel must have ended. If that cannot be shown, forget it.
 pub(crate) struct GpuQueue {
@@ -48,7 +51,7 @@ impl GpuQueue {
     /// `None` if the port's back end cannot write to GPU memory. The CUDA context must be current.
     /// `tally` is read for the port's statistics, and a last time on drop.
     pub fn new(port: &Port, gpu: &GpuTarget, tally: ReadTally) -> Result<Option<Self>> {
-        let opened = port.engine.rules().open_gpu_queue(gpu, tally)?;
+        let opened = port.engine.rules().open_gpu_queue(gpu, tally.into())?;
         Ok(opened.map(|(id, ring)| Self { engine: Arc::clone(&port.engine), id, ring }))
     }
 

@@ -4,7 +4,7 @@
 use foldhash::HashMap;
 
 use super::backend::{NoOffload, Offload, Row};
-use super::gpu_queue::{GpuRing, GpuTally, GpuTarget, ReadTally};
+use super::gpu_queue::{GpuRing, GpuTally, GpuTarget, SharedTally};
 use super::key::Pattern;
 use super::steering::Steering;
 use super::{Action, Counters, Error, PipeId, PortStats, QueueId, Result, RuleId};
@@ -12,7 +12,7 @@ use super::{Action, Counters, Error, PipeId, PortStats, QueueId, Result, RuleId}
 pub(super) struct Rules {
     pub steering: Steering,
     offload: Box<dyn Offload>,
-    gpu_queues: HashMap<QueueId, ReadTally>,
+    gpu_queues: HashMap<QueueId, SharedTally>,
     closed_gpu_queues: GpuTally,
     is_stopped: bool,
 }
@@ -38,10 +38,10 @@ impl Rules {
     pub fn open_gpu_queue(
         &mut self,
         gpu: &GpuTarget,
-        tally: ReadTally,
+        tally: SharedTally,
     ) -> Result<Option<(QueueId, GpuRing)>> {
         let id = self.steering.next_queue()?;
-        let Some(ring) = self.offload.open_gpu_queue(id, gpu)? else { return Ok(None) };
+        let Some(ring) = self.offload.open_gpu_queue(id, gpu, &tally)? else { return Ok(None) };
         self.steering.open_queue();
         self.gpu_queues.insert(id, tally);
         Ok(Some((id, ring)))

@@ -9,6 +9,9 @@ mod engine;
 mod error;
 mod flow;
 mod gpu;
+#[cfg(test)]
+#[path = "../../../tests/doca/gpu_ring.rs"]
+mod gpu_ring_tests;
 mod handle;
 mod log;
 mod losses;

@@ -15,7 +15,7 @@ use super::sink::{Sink, Spreads};
 use super::table::{FEW_ENTRIES, Table};
 use super::translate::{self, NicMatch};
 use crate::packet::backend::{Offload, Row};
-use crate::packet::gpu_queue::{GpuRing, GpuTally, GpuTarget};
+use crate::packet::gpu_queue::{GpuRing, GpuTarget, SharedTally};
 use crate::packet::graph::ROOT;
 use crate::packet::{
     Action, Counters, Error, PipeId, PortStats, QueueId, Result, RssFields, RuleId,
@@ -31,7 +31,7 @@ struct GpuQueue {
     rxq: Arc<Rxq>,
     slots: u64,
     /// `None` once closed.
-    tally: Option<fn() -> GpuTally>,
+    tally: Option<SharedTally>,
 }
 
 /// The fields drop in the order of NVIDIA's samples: pipes from the root down, the port, queues,
@@ -126,7 +126,7 @@ impl Nic {
         for (&id, queue) in &self.gpu_queues {
             if let Some(tally) = queue.tally.as_ref().map(|read| read()) {
                 received += tally.delivered + tally.overrun;
-                rings.push(RingState { id, slots: queue.slots, drains: 0 });
+                rings.push(RingState { id, slots: queue.slots, drains: tally.drains });
             }
         }
         self.losses.update(self.spreads.steered, self.spreads.forsaken, received, rings);
@@ -155,10 +155,14 @@ impl Offload for Nic {
         lock(&self.cpu_queues).open(&self.adapter, queue)
     }
 
-    fn open_gpu_queue(&mut self, queue: QueueId, gpu: &GpuTarget) -> Result<Option<GpuRing>> {
+    fn open_gpu_queue(
+        &mut self,
+        queue: QueueId,
+        gpu: &GpuTarget,
+        tally: &SharedTally,
+    ) -> Result<Option<GpuRing>> {
         let (rxq, ring) = super::gpu::open(&self.adapter, queue.index, self.geometry, gpu)?;
-        // What the kernel has taken is not known here, so no frame of its ring is shown lost.
-        let (slots, tally) = (1 << 47, Some(GpuTally::default as _));
+        let (slots, tally) = (ring.slots.into(), Some(Arc::clone(tally)));
         self.gpu_queues.insert(queue.index, GpuQueue { rxq, slots, tally });
         Ok(Some(ring))
     }
