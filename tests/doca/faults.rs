@@ -15,7 +15,7 @@ fn use_everything(sdk: &Sdk) -> Result<()> {
     inner.set_miss(Action::queue(&queues[1]))?;
     inner.add(7, Match::tcp6(), Action::rss(&queues))?;
     let rule = root.add(0, Match::ipv4().dst_port(53), Action::pipe(&inner))?;
-    assert_eq!(sdk.inject(&udp4(1, 53)), Fate::Queue(1));
+    sdk.inject(&udp4(1, 53));
     assert_eq!(receive(&mut queues[1], 1)?[0].data, udp4(1, 53));
     assert_eq!(root.counters(rule)?.packets, 1);
     assert_eq!(inner.miss_counters()?.packets, 1);

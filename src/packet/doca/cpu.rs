@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{ptr, slice};
 
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use super::engine::ProgressEngine;
 use super::error::{call, unfulfilled};
@@ -125,6 +125,12 @@ struct Queue {
     is_closed: bool,
 }
 
+impl Queue {
+    fn is_used(&self) -> bool {
+        !self.is_closed || Arc::strong_count(&self.rxq) > 1
+    }
+}
+
 /// What became of the frames that the NIC has put in these queues.
 #[derive(Clone, Copy, Default)]
 pub struct CpuTally {
@@ -169,9 +175,15 @@ impl CpuQueues {
 
     /// Destroys the closed queues that no pipe names.
     pub fn sweep(&mut self) {
+        if self.queues.iter().all(Queue::is_used) {
+            return;
+        }
+        if let Err(error) = self.empty_rings() {
+            tracing::warn!(%error, "frames left in a closed ring will count as finding it full");
+        }
         let tally = &mut self.tally;
         self.queues.retain(|queue| {
-            let is_used = !queue.is_closed || Arc::strong_count(&queue.rxq) > 1;
+            let is_used = queue.is_used();
             if !is_used {
                 let mail = lock(&queue.inbox.mail);
                 tally.abandoned += mail.arrivals.len() as u64;
@@ -181,10 +193,14 @@ impl CpuQueues {
         });
     }
 
+    /// Moves to the inboxes what the rings hold. The bound keeps a flood from holding the caller.
+    fn empty_rings(&self) -> Result<()> {
+        self.engine.progress((self.queues.len() + 1) * self.geometry.depth as usize).map(drop)
+    }
+
     /// The tally, with every frame that the NIC had written before this call.
     pub fn tally(&mut self, is_stopped: bool) -> Result<CpuTally> {
-        // The engine serves the queues in turn, so this passes the end of what each ring held.
-        self.engine.progress((self.queues.len() + 1) * self.geometry.depth as usize)?;
+        self.empty_rings()?;
         let (mut waiting, mut failed) = (0, 0);
         for queue in &self.queues {
             let mut mail = lock(&queue.inbox.mail);
@@ -254,6 +270,8 @@ fn host_memory(adapter: &Arc<Adapter>, len: u32) -> Result<Mapping> {
             },
         )?;
         let start = memory.as_ptr();
+        // On old kernels a fork would otherwise leave the NIC writing to the child's copy.
+        mm::madvise(start, len as usize, Advice::LinuxDontFork).map_err(failure)?;
         Mapping::new(adapter, Arc::new(memory), start, len, None)
     }
 }

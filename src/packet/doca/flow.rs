@@ -117,7 +117,6 @@ impl FlowPort {
     pub fn start(adapter: &Arc<Adapter>) -> Result<Arc<Self>> {
         let (dev, id) = (adapter.device.as_ptr(), adapter.port_id as u16);
         let period = COUNTER_PERIOD.as_millis() as u32;
-        let kernel = c::doca_flow_port_default_miss::DOCA_FLOW_PORT_DEFAULT_MISS_KERNEL;
         // DOCA does not say that ports may start and stop on several threads at once.
         // SAFETY: the adapter holds the device and the library.
         unsafe {
@@ -132,7 +131,7 @@ impl FlowPort {
                     call!(doca_flow_port_stop(port))
                 },
             )?;
-            call!(doca_flow_port_update_default_miss(handle.as_ptr(), kernel, false))?;
+            check_shim(c::wharfage_doca_miss_to_kernel(handle.as_ptr()))?;
             Ok(Arc::new(Self(handle)))
         }
     }

@@ -131,6 +131,14 @@ struct wharfage_doca_status wharfage_doca_port_start(struct doca_dev *dev, uint1
     return status;
 }
 
+struct wharfage_doca_status wharfage_doca_miss_to_kernel(struct doca_flow_port *port)
+{
+    struct wharfage_doca_status status = {0};
+
+    TRY(doca_flow_port_update_default_miss, port, DOCA_FLOW_PORT_DEFAULT_MISS_KERNEL, false);
+    return status;
+}
+
 struct wharfage_doca_status wharfage_doca_control_pipe(struct doca_flow_port *port,
                                                        const char *name, bool is_root,
                                                        uint32_t entries,

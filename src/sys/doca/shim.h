@@ -64,6 +64,8 @@ struct wharfage_doca_status wharfage_doca_port_start(struct doca_dev *dev, uint1
                                                      uint32_t counter_period_ms,
                                                      struct doca_flow_port **port);
 
+struct wharfage_doca_status wharfage_doca_miss_to_kernel(struct doca_flow_port *port);
+
 struct wharfage_doca_status wharfage_doca_control_pipe(struct doca_flow_port *port,
                                                        const char *name, bool is_root,
                                                        uint32_t entries,
