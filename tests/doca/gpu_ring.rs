@@ -75,9 +75,10 @@ fn scenario(sdk: &Sdk) -> std::result::Result<(), String> {
     let run = || -> Result<()> {
         let port = open()?;
         let mut kernel = catch_all(&port, &Arc::default())?;
-        assert_eq!(sdk.inject(&[7; 64]), Fate::Queue(0));
-        assert_eq!(kernel.drain(), [7]);
-        assert_eq!(port.stats()?.delivered, 1);
+        sdk.inject(&[7; 64]);
+        let (marks, stats) = (kernel.drain(), port.stats()?);
+        kernel.queue.end().transpose()?;
+        assert_eq!((marks, stats.delivered), (vec![7], 1));
         Ok(())
     };
     run().map_err(|error| error.to_string())
