@@ -145,8 +145,8 @@ fn stopping_ends_the_stream_and_accounts_for_every_frame() {
     while let Some(burst) = queue.recv().unwrap() {
         received += burst.len() as u64;
     }
-    drop(queue);
+    eventually("nothing waits", || port.stats().unwrap().waiting == 0);
     let stats = port.stats().unwrap();
-    assert_eq!((stats.frames, stats.waiting), (50, 0));
+    assert_eq!(stats.frames, 50);
     assert_eq!((stats.delivered, stats.dropped.queue_closed), (received, 50 - received));
 }

@@ -153,6 +153,12 @@ fn what_no_rule_claims_goes_to_the_kernel() {
 }
 
 #[test]
+fn opening_and_closing_take_nothing_from_the_kernel() {
+    let sdk = Sdk::take();
+    assert_eq!(sdk.fates_during(&udp4(1, 22), || drop(open())), [Fate::Kernel]);
+}
+
+#[test]
 fn what_the_nic_cannot_express_is_refused() {
     let sdk = Sdk::take();
     let port = open();

@@ -137,7 +137,7 @@ pub struct CpuTally {
     pub fed: u64,
     pub waiting: u64,
     pub failed: u64,
-    /// Left in the rings when the port stopped.
+    /// Left in the rings when their queue or the port's thread ended.
     pub abandoned: u64,
 }
 
@@ -147,11 +147,18 @@ pub struct CpuQueues {
     engine: Arc<ProgressEngine>,
     tally: CpuTally,
     geometry: Geometry,
+    has_source: bool,
 }
 
 impl CpuQueues {
     pub fn new(engine: Arc<ProgressEngine>, geometry: Geometry) -> Self {
-        Self { queues: VecDeque::new(), engine, tally: CpuTally::default(), geometry }
+        Self {
+            queues: VecDeque::new(),
+            engine,
+            tally: CpuTally::default(),
+            geometry,
+            has_source: true,
+        }
     }
 
     pub fn open(&mut self, adapter: &Arc<Adapter>, id: QueueId) -> Result<()> {
@@ -199,12 +206,12 @@ impl CpuQueues {
     }
 
     /// The tally, with every frame that the NIC had written before this call.
-    pub fn tally(&mut self, is_stopped: bool) -> Result<CpuTally> {
+    pub fn tally(&mut self) -> Result<CpuTally> {
         self.empty_rings()?;
         let (mut waiting, mut failed) = (0, 0);
         for queue in &self.queues {
             let mut mail = lock(&queue.inbox.mail);
-            if is_stopped {
+            if !self.has_source {
                 self.tally.abandoned += mail.arrivals.drain(..).count() as u64;
             }
             waiting += mail.arrivals.len() as u64;
@@ -315,5 +322,11 @@ impl Source for CpuSource {
 
     fn feed(&mut self, steering: &mut Steering) -> Result<()> {
         lock(&self.queues).feed(steering)
+    }
+}
+
+impl Drop for CpuSource {
+    fn drop(&mut self) {
+        lock(&self.queues).has_source = false;
     }
 }

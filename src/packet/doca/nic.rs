@@ -119,7 +119,7 @@ impl Nic {
     /// Adds the frames that were meant for a queue and that neither the port nor a kernel has had.
     fn add_undelivered(&mut self, stats: &mut PortStats) -> Result<()> {
         self.spreads.read(|id| is_read(&self.gpu_queues, id))?;
-        let cpu = lock(&self.cpu_queues).tally(self.root.is_none())?;
+        let cpu = lock(&self.cpu_queues).tally()?;
         let mut received = cpu.fed + cpu.waiting + cpu.failed + cpu.abandoned;
         received += self.taken_by_closed;
         let mut rings = Vec::new();
