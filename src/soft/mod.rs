@@ -10,6 +10,8 @@ mod completion;
 mod device;
 mod events;
 mod exports;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod neighbour;
 mod node;
 mod object;

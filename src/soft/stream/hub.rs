@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, Weak};
@@ -34,6 +34,9 @@ const EVENTS: EventFlags =
 pub(in crate::soft) trait End: Send + Sync {
     /// Does what the socket allows. False once the stream is over.
     fn serve(&self, hung_up: bool) -> bool;
+
+    /// Called soon after `serve`, when the caller has nothing better to do.
+    fn acknowledge(&self) {}
 }
 
 /// A socket that the hub watches.
@@ -44,6 +47,17 @@ pub(in crate::soft) struct Line {
 }
 
 impl Line {
+    /// Sends TCP's pending acknowledgement, and has the kernel hold the next one back. Otherwise it
+    /// sends one within each read, which delays the caller's answer by a third.
+    pub(super) fn acknowledge(&self) {
+        const NOW_THEN_DELAYED: libc::c_int = 2;
+        let (value, len) = (NOW_THEN_DELAYED, size_of::<libc::c_int>() as libc::socklen_t);
+        let (socket, value) = (self.socket.as_raw_fd(), (&raw const value).cast());
+        // It fails, harmlessly, on a Unix socket.
+        // SAFETY: `value` points to `len` bytes.
+        unsafe { libc::setsockopt(socket, libc::IPPROTO_TCP, libc::TCP_QUICKACK, value, len) };
+    }
+
     /// Has it served again, once its socket can be written.
     pub fn wake(&self) {
         // It fails only if the kernel is out of memory, and then the peer times out.
@@ -82,6 +96,8 @@ pub(in crate::soft) struct Hub {
     /// Streams that are holding requests back, to send more at once.
     corked: Mutex<Vec<Weak<Outgoing>>>,
     has_corked: AtomicBool,
+    /// The ends that were served last.
+    served: Mutex<Vec<Arc<dyn End>>>,
     /// Whether a caller has polled since the service thread last looked.
     polled: AtomicBool,
     timer_is_set: AtomicBool,
@@ -110,6 +126,7 @@ impl Hub {
             next_key: AtomicU64::new(0),
             corked: Mutex::default(),
             has_corked: AtomicBool::new(false),
+            served: Mutex::default(),
             polled: AtomicBool::new(false),
             timer_is_set: AtomicBool::new(false),
             duty: Mutex::new(Duty {
@@ -124,6 +141,7 @@ impl Hub {
         let served = hub.clone();
         hub.task.start(move || {
             served.look();
+            served.acknowledge();
             Next::Idle
         })?;
         Ok(hub)
@@ -132,7 +150,7 @@ impl Hub {
     /// Serves the requests that come on `socket`.
     pub fn accept(&self, socket: OwnedFd) -> io::Result<()> {
         let line = self.line(socket);
-        self.watch(&line, Incoming::new(line.clone(), self))
+        self.watch(&line, Incoming::start(line.clone(), self))
     }
 
     pub fn line(&self, socket: OwnedFd) -> Arc<Line> {
@@ -170,9 +188,12 @@ impl Hub {
             self.polled.store(true, Relaxed);
         }
         self.uncork(about_to_sleep);
+        self.acknowledge();
         let served = self.serve_ready();
-        // A service thread that always loses the race for events would never learn to keep away.
-        if served && !about_to_sleep {
+        if about_to_sleep {
+            self.acknowledge();
+        } else if served {
+            // A service thread that always loses the race for events would never learn to keep away.
             self.look_soon();
         }
         served
@@ -182,6 +203,7 @@ impl Hub {
     pub fn hand_over(&self) {
         if self.has_ends.load(Relaxed) {
             self.uncork(true);
+            self.acknowledge();
             self.polled.store(false, Relaxed);
             self.set_away(&mut lock(&self.duty), false);
         }
@@ -223,11 +245,16 @@ impl Hub {
         for epoll::Event { flags, data, .. } in events.iter().copied() {
             let hung_up = flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
             let end = lock(&self.ends).get(&data.u64()).cloned();
-            if end.is_some_and(|end| !end.serve(hung_up)) {
-                self.forget(data.u64());
+            match end.filter(|end| end.serve(hung_up)) {
+                Some(end) => lock(&self.served).push(end),
+                None => self.forget(data.u64()),
             }
         }
         !events.is_empty()
+    }
+
+    fn acknowledge(&self) {
+        lock(&self.served).drain(..).for_each(|end| end.acknowledge());
     }
 
     fn look_soon(&self) {

@@ -53,6 +53,7 @@ struct State {
     export: Option<Arc<Export>>,
     finished: u64,
     owes_reply: bool,
+    owes_tcp_ack: bool,
     /// Whether the job is waiting for a receive.
     starved: bool,
     read_budget: u64,
@@ -65,7 +66,7 @@ pub(in crate::soft) struct Incoming {
 }
 
 impl Incoming {
-    pub fn new(line: Arc<Line>, hub: &Hub) -> Arc<dyn End> {
+    pub fn start(line: Arc<Line>, hub: &Hub) -> Arc<Self> {
         let state = State {
             line,
             input: Input::new(),
@@ -79,6 +80,7 @@ impl Incoming {
             export: None,
             finished: 0,
             owes_reply: false,
+            owes_tcp_ack: false,
             starved: false,
             read_budget: 0,
             last_sign_of_life: Instant::now(),
@@ -98,6 +100,13 @@ impl End for Incoming {
             self.alarm.set();
         }
         turn.inspect_err(|error| tracing::debug!(%error, "a stream from a peer has ended")).is_ok()
+    }
+
+    fn acknowledge(&self) {
+        let mut state = lock(&self.state);
+        if std::mem::take(&mut state.owes_tcp_ack) {
+            state.line.acknowledge();
+        }
     }
 }
 
@@ -131,6 +140,8 @@ impl State {
             self.owes_reply = false;
             self.reply(OK);
         }
+        // Any reply carries it.
+        self.owes_tcp_ack = self.output.len() == 0;
         self.output.flush(self.line.as_fd())?;
         worked?;
         if self.starved && self.input.hung_up {
