@@ -30,3 +30,12 @@ pub use urma::Jetty;
 #[doc = include_str!("../docs/queue.md")]
 #[doc = include_str!("../docs/urma.md")]
 struct Manual;
+
+/// What the targets in `fuzz/` call.
+#[cfg(fuzzing)]
+#[allow(missing_docs)]
+pub mod fuzz {
+    pub fn device(bytes: &[u8]) {
+        crate::soft::fuzz::fuzz(bytes);
+    }
+}

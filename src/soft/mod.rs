@@ -33,6 +33,7 @@ mod window;
 mod wire;
 
 pub(crate) use device::on_network;
+pub use queues::{jetty_attr, jfr_attr, jfs_attr};
 
 use crate::sys::urma::Api;
 

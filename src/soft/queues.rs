@@ -338,3 +338,32 @@ pub(super) unsafe extern "C" fn post_receive(
     // SAFETY: the caller keeps URMA's rules for posting.
     object::guard(FAIL, || unsafe { object::state(jfr).queue.post(first, bad) })
 }
+
+/// What `urma_query_jfs` reports, for the drop-in liburma.
+///
+/// # Safety
+/// `jfs` must be a live handle of this device.
+pub unsafe fn jfs_attr(jfs: *mut urma_jfs_t) -> urma_jfs_attr_t {
+    // SAFETY: the caller vouches for it.
+    urma_jfs_attr_t { mask: 0, state: unsafe { object::state(jfs) }.queue.public_state() }
+}
+
+/// What `urma_query_jetty` reports, for the drop-in liburma.
+///
+/// # Safety
+/// `jetty` must be a live handle of this device.
+pub unsafe fn jetty_attr(jetty: *mut urma_jetty_t) -> urma_jetty_attr_t {
+    // SAFETY: the caller vouches for it.
+    let sender = unsafe { object::state(jetty) };
+    let rx_threshold = sender.jfr.as_ref().map_or(0, |jfr| jfr.queue.attr().rx_threshold);
+    urma_jetty_attr_t { mask: 0, rx_threshold, state: sender.queue.public_state() }
+}
+
+/// What `urma_query_jfr` reports, for the drop-in liburma.
+///
+/// # Safety
+/// `jfr` must be a live handle of this device.
+pub unsafe fn jfr_attr(jfr: *mut urma_jfr_t) -> urma_jfr_attr_t {
+    // SAFETY: the caller vouches for it.
+    unsafe { object::state(jfr) }.queue.attr()
+}

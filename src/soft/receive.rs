@@ -335,6 +335,19 @@ impl ReceiveQueue {
         lock(&self.state).receives.threshold = Some(threshold).filter(|it| it.count > 0);
     }
 
+    pub fn attr(&self) -> urma_jfr_attr_t {
+        let state = lock(&self.state);
+        urma_jfr_attr_t {
+            mask: 0,
+            rx_threshold: state.receives.threshold.as_ref().map_or(0, |it| it.count as u32),
+            state: if state.stopped {
+                urma_jfr_state::URMA_JFR_STATE_ERROR
+            } else {
+                urma_jfr_state::URMA_JFR_STATE_READY
+            },
+        }
+    }
+
     pub fn add_channel(&self, channel: Inbound) {
         let mut state = lock(&self.state);
         if state.stopped {

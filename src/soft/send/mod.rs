@@ -214,6 +214,14 @@ impl SendQueue {
         self.state.as_helper(|state| state.bound = address);
     }
 
+    pub fn public_state(&self) -> urma_jetty_state {
+        self.state.as_helper(|state| match state.mode {
+            Mode::Ready => urma_jetty_state::URMA_JETTY_STATE_READY,
+            Mode::Suspended => urma_jetty_state::URMA_JETTY_STATE_SUSPENDED,
+            Mode::Stopped { .. } => urma_jetty_state::URMA_JETTY_STATE_ERROR,
+        })
+    }
+
     /// Enters the error state.
     pub fn stop(&self) {
         self.state.as_helper(|state| state.stop(self));
