@@ -27,6 +27,12 @@ pub(super) trait Source: Send {
     /// Hands `steering` the frames at hand until they run out or it ends the round. Never blocks,
     /// and returns after a bounded number of frames, since the rules are locked meanwhile.
     fn feed(&mut self, steering: &mut Steering) -> Result<()>;
+
+    /// After [`Offload::stop`]: waits briefly for frames that arrived before it and are not yet
+    /// fed. Returns `false` when there are no more.
+    fn wait_for_rest(&mut self) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// Makes a source's `wait` return, from another thread.

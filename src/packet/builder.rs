@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use super::engine::Engine;
 use super::fanout::Overflow;
-use super::live::{Host, Interface};
+use super::live::{self, Host, Interface};
 use super::{Error, Port, Result};
 
-/// What a frame may have beyond the MTU: the Ethernet header and two VLAN tags.
-const FRAME_OVERHEAD: usize = 14 + 2 * 4;
 const SMALL_SLOT: usize = 2048;
 const MIN_SLOT: usize = 64;
 const MAX_SLOT: usize = 65536 + 2048;
@@ -118,7 +116,9 @@ impl PortBuilder {
             #[cfg(feature = "doca")]
             Backend::Doca => {
                 let (parts, name) = super::doca::open(self)?;
-                (parts, Interface::find(&name))
+                let interface = Interface::find(&name);
+                interface.as_ref().map_or(Ok(()), Interface::check_up)?;
+                (parts, interface)
             }
             #[cfg(not(feature = "doca"))]
             Backend::Doca => {
@@ -128,13 +128,20 @@ impl PortBuilder {
             }
             Backend::Socket | Backend::Xdp => {
                 let interface = Interface::find(&self.device)?;
-                (super::live::open(self.backend, self, &interface)?, Ok(interface))
+                interface.check_up()?;
+                let open =
+                    if self.backend == Backend::Xdp { live::open_xdp } else { live::open_socket };
+                (
+                    open(&interface, self.slot_size_for(Some(&interface))?, self.depth)?,
+                    Ok(interface),
+                )
             }
         };
         let slot_size = self.slot_size_for(interface.as_ref().ok())?;
         let host = Host::new(interface, self.promiscuous)?;
         let overflow = Overflow::Drop { frames: self.depth, bytes: self.depth * slot_size };
         let engine = Engine::new(parts, overflow, Some(host));
+        engine.rules().steering.longest_frame = slot_size;
         engine.start();
         engine.fanout().end().transpose()?;
         Ok(Port { engine: Arc::new(engine) })
@@ -157,7 +164,7 @@ impl PortBuilder {
 
     /// The slot size that was set, or else one that fits the interface's MTU.
     pub(super) fn slot_size_for(&self, interface: Option<&Interface>) -> Result<usize> {
-        let longest = interface.map_or(0, |interface| interface.mtu + FRAME_OVERHEAD);
+        let longest = interface.map_or(0, Interface::longest_frame);
         let size = self.slot_size.unwrap_or(longest.clamp(SMALL_SLOT, MAX_SLOT));
         if size * self.depth > MAX_RING_BYTES {
             return Err(Error::InvalidSetting(format!(

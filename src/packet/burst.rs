@@ -11,12 +11,12 @@ pub(crate) const BATCH_BYTES: usize = 256 * 1024;
 
 /// A frame without its bytes, which follow those of the frame before.
 #[derive(Clone, Copy)]
-pub(crate) struct Descriptor {
-    pub number: u64,
-    pub timestamp_ns: u64,
-    pub len: u32,
-    pub original_len: u32,
-    pub link_type: LinkType,
+struct Descriptor {
+    number: u64,
+    timestamp_ns: u64,
+    len: u32,
+    original_len: u32,
+    link_type: LinkType,
 }
 
 /// Copies of frames, in buffers that are allocated once and then go round. The default has none.
@@ -114,12 +114,6 @@ impl<'a> Burst<'a> {
     /// The queue that the frames were sent to.
     pub fn queue(&self) -> QueueId {
         self.queue
-    }
-
-    /// The frames' descriptors, and their bytes end to end.
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
-    pub(crate) fn packed(&self) -> (&'a [Descriptor], &'a [u8]) {
-        (&self.batch.descriptors, &self.batch.bytes)
     }
 
     /// The frames.

@@ -36,6 +36,7 @@ impl Shared {
         lock(&self.rules)
     }
 
+    /// Feeds the queues until the source ends or fails, or the port is stopped.
     fn pump(&self, source: &mut dyn Source) -> Result<()> {
         let mut rounds = 0_u64;
         while source.wait()? {
@@ -43,16 +44,29 @@ impl Shared {
             // that whoever holds them sees every counted frame in its queue.
             self.fanout.wait_for_room();
             let mut rules = self.rules();
-            if self.fanout.end().is_some() {
+            if rules.is_stopped {
                 break;
             }
-            let fed = source.feed(&mut rules.steering);
             rounds += 1;
             let wake = source.can_idle() || rounds.is_multiple_of(ROUNDS_PER_WAKE);
-            self.fanout.publish(&mut rules.steering.staged, wake);
-            fed?;
+            self.round(source, &mut rules, wake)?;
         }
         Ok(())
+    }
+
+    /// Feeds them what a live source had received before it stopped, which would else go uncounted.
+    fn drain(&self, source: &mut dyn Source) -> Result<()> {
+        self.rules().stop();
+        while source.wait_for_rest()? {
+            self.round(source, &mut self.rules(), true)?;
+        }
+        Ok(())
+    }
+
+    fn round(&self, source: &mut dyn Source, rules: &mut Rules, wake: bool) -> Result<()> {
+        let fed = source.feed(&mut rules.steering);
+        self.fanout.publish(&mut rules.steering.staged, wake);
+        fed
     }
 
     /// Ends the stream between two rounds. The first end stands.
@@ -118,7 +132,10 @@ impl Engine {
             let (running, exited) = mpsc::channel();
             *lock(&self.exited) = Some(exited);
             let spawned = thread::Builder::new().name("wharfage-port".into()).spawn(move || {
-                let end = catch_unwind(AssertUnwindSafe(|| shared.pump(source.as_mut())));
+                let end = catch_unwind(AssertUnwindSafe(|| {
+                    let pumped = shared.pump(source.as_mut());
+                    pumped.and(shared.drain(source.as_mut()))
+                }));
                 shared.finish(end.unwrap_or(Err(Error::SourcePanicked)));
                 drop((source, shared, running));
             });
@@ -129,11 +146,32 @@ impl Engine {
     }
 
     pub fn stop(&self) {
-        self.shared.finish(Ok(()));
+        let is_live = self.host.is_some();
+        if is_live {
+            self.rules().stop();
+        } else {
+            self.shared.finish(Ok(()));
+        }
         // A port that has not started never will.
         drop(lock(&self.idle_source).take());
         if let Some(interrupt) = &self.interrupt {
             interrupt();
+        }
+        if is_live {
+            self.wait_for_thread();
+            self.shared.finish(Ok(()));
+        }
+    }
+
+    fn wait_for_thread(&self) {
+        let wait = if self.interrupt.is_some() { EXIT_WAIT } else { READ_WAIT };
+        // The lock stays held, so that a second caller waits too.
+        let mut exited = lock(&self.exited);
+        if exited
+            .take()
+            .is_some_and(|it| it.recv_timeout(wait) == Err(mpsc::RecvTimeoutError::Timeout))
+        {
+            tracing::debug!("the port's thread is still in a read; it ends when that returns");
         }
     }
 }
@@ -146,12 +184,7 @@ impl Drop for Engine {
             return;
         }
         self.stop();
-        let wait = if self.interrupt.is_some() { EXIT_WAIT } else { READ_WAIT };
-        if let Some(exited) = lock(&self.exited).take()
-            && exited.recv_timeout(wait) == Err(mpsc::RecvTimeoutError::Timeout)
-        {
-            tracing::debug!("the port's thread is still in a read; it ends when that returns");
-        }
+        self.wait_for_thread();
         self.rules().close();
     }
 }

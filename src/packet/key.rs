@@ -9,10 +9,15 @@ pub(super) const ETHER_IPV6: u16 = 0x86dd;
 pub(super) const TCP: u8 = 6;
 pub(super) const UDP: u8 = 17;
 
-/// Whether an EtherType field starts a VLAN tag: 802.1Q, 802.1ad or pre-standard QinQ.
+/// 802.1Q, 802.1ad and pre-standard QinQ.
+pub(super) const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
+/// The length of [`Bits`].
+pub(super) const WORDS: usize = 6;
+
+/// Whether an EtherType field starts a VLAN tag.
 #[inline]
 pub(super) fn is_vlan_tag(ether_type: u16) -> bool {
-    matches!(ether_type, 0x8100 | 0x88a8 | 0x9100)
+    VLAN_TAGS.contains(&ether_type)
 }
 
 /// Whether an EtherType field names a payload, rather than a tag or an 802.3 length.
@@ -30,8 +35,8 @@ pub(super) fn has_ports(protocol: u8) -> bool {
 /// Where a field lies in [`Bits`].
 #[derive(Clone, Copy)]
 pub(super) struct Field {
-    word: usize,
-    shift: u32,
+    pub word: usize,
+    pub shift: u32,
     width: u32,
 }
 
@@ -70,7 +75,7 @@ pub(super) enum Side {
 /// A key, or a value or mask over keys. IPv4 addresses fill the top of the address fields, so that
 /// a prefix has the same mask in both versions.
 #[derive(Clone, Copy, Debug, Default, Eq)]
-pub(super) struct Bits([u64; 6]);
+pub(super) struct Bits(pub [u64; WORDS]);
 
 impl Bits {
     /// Fills a field that is still 0.
@@ -115,7 +120,7 @@ impl Bits {
 impl PartialEq for Bits {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        (0..6).fold(0, |differing, word| differing | (self.0[word] ^ other.0[word])) == 0
+        (0..WORDS).fold(0, |differing, word| differing | (self.0[word] ^ other.0[word])) == 0
     }
 }
 

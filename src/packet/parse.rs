@@ -7,11 +7,11 @@
 use super::key::{self, Bits, ETHER_IPV4, ETHER_IPV6, Field, Side};
 use super::{FlowKey, LinkType};
 
-const HOP_BY_HOP: u8 = 0;
-const ROUTING: u8 = 43;
-const FRAGMENT: u8 = 44;
-const AUTHENTICATION: u8 = 51;
-const DESTINATION_OPTIONS: u8 = 60;
+pub(super) const HOP_BY_HOP: u8 = 0;
+pub(super) const ROUTING: u8 = 43;
+pub(super) const FRAGMENT: u8 = 44;
+pub(super) const AUTHENTICATION: u8 = 51;
+pub(super) const DESTINATION_OPTIONS: u8 = 60;
 
 #[inline(always)]
 pub(super) fn flow_key(link_type: LinkType, frame: &[u8]) -> FlowKey {
@@ -147,6 +147,6 @@ fn bytes<const N: usize>(data: &[u8], at: usize) -> Option<[u8; N]> {
 }
 
 #[inline(always)]
-fn be16(data: &[u8], at: usize) -> Option<u16> {
+pub(super) fn be16(data: &[u8], at: usize) -> Option<u16> {
     bytes(data, at).map(u16::from_be_bytes)
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::Read;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +10,8 @@ use super::backend::{Interrupt, NoOffload, Parts};
 use super::capture::Capture;
 use super::engine::Engine;
 use super::fanout::Overflow;
-use super::{PortBuilder, PortStats, Result};
+use super::live::{Host, Membership};
+use super::{Error, PortBuilder, PortStats, Result};
 
 /// A source of frames, with one root [`FlowPipe`](super::FlowPipe) and any number of
 /// [`RxQueue`](super::RxQueue)s.
@@ -71,8 +73,50 @@ impl Port {
         Ok(self.engine.fanout().complete(between_rounds.stats()?))
     }
 
-    /// Stops reading, even from a silent pipe. Each queue delivers what it already holds and then
-    /// reports the end of the stream; blocked receives wake.
+    /// Asks the network for a multicast group's frames, until the port leaves the group or is
+    /// dropped. A rule must still send them to a queue. Joining twice is the same as once.
+    ///
+    /// # Errors
+    ///
+    /// If the address is not multicast, the port reads a capture, or the kernel refuses.
+    pub fn join(&self, group: impl Into<IpAddr>) -> Result<()> {
+        self.host()?.join(Membership { group: group.into(), source: None })
+    }
+
+    /// As [`join`](Self::join), for the frames of one source. A group can be joined for several.
+    ///
+    /// # Errors
+    ///
+    /// Also if `source` is not a host's address of the group's IP version.
+    pub fn join_source(&self, group: impl Into<IpAddr>, source: impl Into<IpAddr>) -> Result<()> {
+        self.host()?.join(Membership { group: group.into(), source: Some(source.into()) })
+    }
+
+    /// Undoes [`join`](Self::join).
+    ///
+    /// # Errors
+    ///
+    /// If the port has not joined the group.
+    pub fn leave(&self, group: impl Into<IpAddr>) -> Result<()> {
+        self.host()?.leave(Membership { group: group.into(), source: None })
+    }
+
+    /// Undoes [`join_source`](Self::join_source).
+    ///
+    /// # Errors
+    ///
+    /// If the port has not joined the group for this source.
+    pub fn leave_source(&self, group: impl Into<IpAddr>, source: impl Into<IpAddr>) -> Result<()> {
+        self.host()?.leave(Membership { group: group.into(), source: Some(source.into()) })
+    }
+
+    fn host(&self) -> Result<&Host> {
+        let is_capture = || Error::Unsupported("a capture has no multicast groups".into());
+        self.engine.host.as_ref().ok_or_else(is_capture)
+    }
+
+    /// Stops reading, even from a silent pipe, and leaves all further traffic to the kernel. Each
+    /// queue delivers what had arrived and then reports the end of the stream; blocked receives wake.
     pub fn stop(&self) {
         self.engine.stop();
     }

@@ -14,7 +14,7 @@ pub(super) struct Rules {
     offload: Box<dyn Offload>,
     gpu_queues: HashMap<QueueId, SharedTally>,
     closed_gpu_queues: GpuTally,
-    is_stopped: bool,
+    pub is_stopped: bool,
 }
 
 impl Rules {

@@ -2,7 +2,7 @@
 
 use super::burst::Batch;
 use super::graph::{Graph, Verdict};
-use super::{Action, Error, Frame, LinkType, PortStats, QueueId, Result, parse};
+use super::{Action, Error, Frame, LinkType, MAX_FRAME_LEN, PortStats, QueueId, Result, parse};
 
 /// A port's rules and the batches that they are filling. It is locked for a round of many frames,
 /// so nothing here is atomic.
@@ -13,11 +13,19 @@ pub(super) struct Steering {
     pub staged: Vec<Option<Batch>>,
     /// The counts that are settled before a frame reaches its queue.
     pub stats: PortStats,
+    /// Longer frames are not queued.
+    pub longest_frame: usize,
 }
 
 impl Steering {
     pub fn new(port: u32) -> Self {
-        Self { port, graph: Graph::new(port), staged: Vec::new(), stats: PortStats::default() }
+        Self {
+            port,
+            graph: Graph::new(port),
+            staged: Vec::new(),
+            stats: PortStats::default(),
+            longest_frame: MAX_FRAME_LEN,
+        }
     }
 
     /// Steers the source's next frame. Returns `false` if that filled a batch, which ends the round.
@@ -62,6 +70,10 @@ impl Steering {
             self.stats.dropped.queue_closed += 1;
             return true;
         };
+        if data.len() > self.longest_frame {
+            self.stats.dropped.too_long += 1;
+            return true;
+        }
         let number = self.stats.frames;
         let (original_len, timestamp_ns) = original_len_and_time();
         batch.push(Frame { data, original_len, timestamp_ns, link_type, number });

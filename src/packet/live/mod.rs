@@ -2,13 +2,40 @@
 
 mod host;
 mod interface;
+mod offloads;
+#[allow(unsafe_code)]
+mod socket;
+#[allow(unsafe_code)]
+mod sys;
+mod watch;
+mod xdp;
 
-pub(super) use host::Host;
+use std::io;
+
+pub(super) use host::{Host, Membership};
 pub(super) use interface::Interface;
+pub(super) use socket::open as open_socket;
+pub(super) use xdp::open as open_xdp;
 
-use super::backend::Parts;
-use super::{Backend, Error, PortBuilder, Result};
+use super::{Error, Result};
 
-pub(super) fn open(backend: Backend, _: &PortBuilder, _: &Interface) -> Result<Parts> {
-    Err(Error::Unsupported(format!("the {backend} back end is not written yet")))
+/// Says what was being tried when a system call failed.
+trait Trying<T>: Sized {
+    fn trying_to(self, what: &str) -> Result<T>;
+
+    /// As `trying_to`, for a call that needs `capabilities`.
+    fn privileged_to(self, what: &'static str, capabilities: &'static str) -> Result<T> {
+        self.trying_to(what).map_err(|error| match error {
+            Error::System { cause, .. } if cause.raw_os_error() == Some(libc::EPERM) => {
+                Error::NotPermitted { what, capabilities }
+            }
+            other => other,
+        })
+    }
+}
+
+impl<T, E: Into<io::Error>> Trying<T> for std::result::Result<T, E> {
+    fn trying_to(self, what: &str) -> Result<T> {
+        self.map_err(|cause| Error::System { what: what.into(), cause: cause.into().into() })
+    }
 }
