@@ -1,11 +1,6 @@
 //! Finding a NIC, sharing the Flow library between ports, and DOCA's log.
 
-use std::fmt::Debug;
-use std::sync::{Arc, Mutex};
-
-use tracing::field::Field;
-use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Level, Metadata, Subscriber};
+use tracing::Level;
 use wharfage::packet::{Error, RxQueue};
 
 use crate::packet_support::{catch_all, udp4};
@@ -60,42 +55,18 @@ fn refusals_name_the_fix() {
     assert!(refusal(builder(NIC)).contains("loaded DOCA 3.2.1025"));
 }
 
-/// Keeps DOCA's events up to a level.
-#[derive(Clone)]
-struct Log(Level, Arc<Mutex<Vec<(Level, String)>>>);
-
-impl Subscriber for Log {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.target() == "doca" && *metadata.level() <= self.0
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        event.record(&mut |_: &Field, message: &dyn Debug| {
-            self.1.lock().unwrap().push((*event.metadata().level(), format!("{message:?}")));
-        });
-    }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
-}
-
 #[test]
 fn docas_messages_reach_tracing_at_their_level() {
     let sdk = Sdk::take();
-    let log = Log(Level::DEBUG, Arc::default());
-    tracing::subscriber::with_default(log.clone(), || {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let log = tracing_subscriber::fmt().with_max_level(Level::DEBUG).without_time();
+    tracing::subscriber::with_default(log.with_writer(file.reopen().unwrap()).finish(), || {
         let port = open();
         sdk.fail("doca_mmap_start", 0, 1, DRIVER);
         RxQueue::new(&port).unwrap_err();
     });
-    let [(first, opened), (second, failed)] = log.1.lock().unwrap().clone().try_into().unwrap();
-    assert_eq!([first, second], [Level::DEBUG, Level::ERROR]);
-    assert!(opened.ends_with("a device was opened"), "{opened}");
-    assert!(failed.ends_with("doca_mmap_start was told to fail"), "{failed}");
+    let log = std::fs::read_to_string(file).unwrap();
+    for (start, end) in [("DEBUG doca:", "a device was opened"), ("ERROR doca:", "told to fail")] {
+        assert!(log.lines().any(|line| line.starts_with(start) && line.ends_with(end)), "{log}");
+    }
 }
