@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 use clap::{Parser, ValueEnum};
 use serde_json::{Value, json};
 use session::Session;
-use wharfage::urma::Device;
+use wharfage::Network;
+use wharfage::urma::{Device, Token};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -48,6 +49,9 @@ struct Arguments {
     /// The URMA device [default: WHARFAGE_DEVICE, else hardware, else soft0]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
+    /// Have the software device use TCP, even on one host [default address: 127.0.0.1]
+    #[arg(long)]
+    tcp: bool,
     /// Be the peer, under this queue name
     #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
     listen: Option<String>,
@@ -170,8 +174,11 @@ fn report(job: Job, seconds: f64) -> Value {
 
 fn run_jobs(arguments: &Arguments, mut session: Session) -> Result {
     let device = session.context.device().clone();
-    let kind =
-        if device.is_software() { "the software device, over shared memory" } else { "hardware" };
+    let kind = match (device.is_software(), arguments.tcp) {
+        (true, true) => "the software device, over TCP",
+        (true, false) => "the software device",
+        (false, _) => "hardware",
+    };
     println!("device {} ({kind})", device.name());
     let tests = arguments.test.as_ref().map_or(Test::value_variants(), std::slice::from_ref);
     let sizes = match (arguments.size, arguments.test) {
@@ -207,19 +214,32 @@ fn run_jobs(arguments: &Arguments, mut session: Session) -> Result {
 
 fn run(arguments: &Arguments) -> Result {
     let device = arguments.device.as_deref().map_or_else(Device::preferred, Device::named)?;
+    let (mut network, mut peer) = (Network::from_env()?, Command::new(std::env::current_exe()?));
+    if arguments.tcp && network.is_none() {
+        if arguments.listen.is_some() || arguments.connect.is_some() {
+            return Err("with an address, --tcp needs WHARFAGE_LISTEN and WHARFAGE_KEY".into());
+        }
+        let key = (0..4).map(|_| Ok(format!("{:08x}", Token::random()?.0)));
+        let key = key.collect::<Result<String>>()?;
+        peer.env("WHARFAGE_LISTEN", "127.0.0.1").env("WHARFAGE_KEY", &key);
+        network = Some(Network::new("127.0.0.1", key)?);
+    }
+    if arguments.tcp {
+        network = network.map(|network| network.always_tcp(true));
+        peer.arg("--tcp");
+    }
+    let context = device.open_on(network)?;
     if let Some(name) = &arguments.listen {
-        return serve(Session::open(&device, name, false)?);
+        return serve(Session::open(context, name, false)?);
     }
     if let Some(name) = &arguments.connect {
-        return run_jobs(arguments, Session::open(&device, name, true)?);
+        return run_jobs(arguments, Session::open(context, name, true)?);
     }
     let name = format!("transfer-{}", std::process::id());
-    let mut peer = Command::new(std::env::current_exe()?)
-        .args(["--bench", "--listen", &name, "--device", device.name()])
-        .stdin(Stdio::null())
-        .spawn()?;
+    peer.args(["--bench", "--listen", &name, "--device", device.name()]);
+    let mut peer = peer.stdin(Stdio::null()).spawn()?;
     let result =
-        Session::open(&device, &name, true).and_then(|session| run_jobs(arguments, session));
+        Session::open(context, &name, true).and_then(|session| run_jobs(arguments, session));
     if result.is_err() {
         peer.kill()?;
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use wharfage::urma::{Context, Device};
+use wharfage::urma::Context;
 use wharfage::{QueChan, Wait};
 
 use crate::Result;
@@ -29,8 +29,7 @@ fn pair(context: &Context, name: &str, leads: bool, wait: Wait) -> Result<(QueCh
 }
 
 impl Session {
-    pub fn open(device: &Device, name: &str, leads: bool) -> Result<Self> {
-        let context = device.open()?;
+    pub fn open(context: Context, name: &str, leads: bool) -> Result<Self> {
         let (incoming, outgoing) = pair(&context, name, leads, PATIENCE.into())?;
         // Only this thread: the library's own have started, and stay free to move.
         let allowed = sched_getaffinity(None)?;

@@ -148,6 +148,7 @@ struct OneSided {
     /// Counts rounds, or in `write_lat` messages.
     number: u64,
     expected: Vec<u8>,
+    is_networked: bool,
 }
 
 impl OneSided {
@@ -162,7 +163,8 @@ impl OneSided {
         let theirs =
             SegmentDescriptor::from_bytes(&session.swap(&exposed.descriptor().to_bytes())?)?;
         let remote = session.context.import_segment(&theirs)?;
-        Ok(Self { ends, local, exposed, remote, flag, number: 0, expected })
+        let is_networked = session.context.network().is_some();
+        Ok(Self { ends, local, exposed, remote, flag, number: 0, expected, is_networked })
     }
 
     fn round(&mut self, count: u64, leads: bool) -> Result {
@@ -235,6 +237,10 @@ impl OneSided {
             let (flag, mut spins, mut since) = (self.exposed.atomic(self.flag)?, 0u32, None);
             while flag.load(Acquire) != self.number {
                 spins = spins.wrapping_add(1);
+                if self.is_networked {
+                    // Polling is what drives the software device's sockets.
+                    self.ends.jetty.poll_send()?.map_or(Ok(()), |done| done.check())?;
+                }
                 if spins % (1 << 20) == 0
                     && since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
                 {

@@ -5,9 +5,17 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, slice};
 
 use super::error::at_most;
-use super::{Access, Context, Result, Segment};
+use super::{Access, Context, CpuAccess, Error, Region, Result, Segment};
 use crate::sync::lock;
 use crate::sys::urma::urma_sge_t;
+
+const BUFFER_COUNT: &str = "the number of buffers in a pool";
+const MAX_BUFFERS: usize = 1 << 24;
+
+fn stride_for(capacity: usize) -> Result<usize> {
+    at_most("a buffer's capacity", capacity, u32::MAX as usize)?;
+    Ok(capacity.max(1).next_multiple_of(64))
+}
 
 #[derive(Debug)]
 struct Pool {
@@ -24,10 +32,25 @@ pub struct BufferPool(Arc<Pool>);
 impl BufferPool {
     /// Allocates `count` zeroed buffers of `capacity` bytes, each on its own cache lines.
     pub fn new(context: &Context, count: usize, capacity: usize) -> Result<Self> {
-        at_most("a buffer's capacity", capacity, u32::MAX as usize)?;
-        at_most("the number of buffers in a pool", count, 1 << 24)?;
-        let stride = capacity.max(1).next_multiple_of(64);
-        let segment = Segment::new(context, count * stride, Access::Local)?;
+        let stride = stride_for(capacity)?;
+        at_most(BUFFER_COUNT, count, MAX_BUFFERS)?;
+        Self::over(context, Region::single_use(count * stride)?, capacity)
+    }
+
+    /// Cuts `region`, which must have no other user, into as many buffers as fit. They start at
+    /// multiples of 64 bytes into it.
+    pub fn over(context: &Context, mut region: Region, capacity: usize) -> Result<Self> {
+        let stride = stride_for(capacity)?;
+        let count = region.size().checked_sub(capacity.max(1)).map_or(0, |rest| rest / stride + 1);
+        at_most(BUFFER_COUNT, count, MAX_BUFFERS)?;
+        at_most("a buffer's capacity", capacity, region.size())?;
+        if region.extent.cpu != CpuAccess::ReadWrite {
+            return Err(Error::Invalid("buffers need memory that the processor can write"));
+        }
+        if !region.is_alone() {
+            return Err(Error::InUse);
+        }
+        let segment = Segment::register(context, &region, Access::Local)?;
         let free_offsets = Mutex::new((0..count).rev().map(|index| index * stride).collect());
         Ok(Self(Arc::new(Pool { segment, capacity, free_offsets })))
     }

@@ -6,7 +6,7 @@ use std::net::Ipv6Addr;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Error, Result};
+use super::{Error, Result, Token};
 use crate::sys::urma::*;
 
 /// A device's address. It prints as an IPv6 address.
@@ -48,28 +48,6 @@ impl From<urma_jetty_id_t> for JettyId {
     #[inline]
     fn from(id: urma_jetty_id_t) -> Self {
         Self { eid: id.eid.into(), uasid: id.uasid, id: id.id }
-    }
-}
-
-/// The secret that a peer must show to reach a segment or receive queue. It is random unless
-/// chosen, travels in the descriptor, and does not print.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Token(pub u32);
-
-impl Token {
-    /// A token from the kernel's generator.
-    pub fn random() -> Result<Self> {
-        crate::sync::random().map(Self).map_err(Error::system("make a token"))
-    }
-
-    pub(super) fn raw(self) -> urma_token_t {
-        urma_token_t { token: self.0 }
-    }
-}
-
-impl fmt::Debug for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Token(..)")
     }
 }
 
@@ -203,6 +181,11 @@ impl SegmentDescriptor {
     /// The segment's size in bytes.
     pub fn size(&self) -> usize {
         self.0.len.get() as usize
+    }
+
+    /// The number of the [`TokenId`](super::TokenId) that it is registered under.
+    pub fn token_id(&self) -> u32 {
+        self.0.common.id.get()
     }
 
     pub(super) fn raw(&self) -> urma_seg_t {

@@ -116,7 +116,10 @@ impl Device {
 
     fn hardware() -> Result<Vec<Self>> {
         // SAFETY: the table is liburma's.
-        unsafe { Self::list_from(HARDWARE.as_ref().map_err(Clone::clone)?) }
+        let mut devices = unsafe { Self::list_from(HARDWARE.as_ref().map_err(Clone::clone)?) }?;
+        // The drop-in library offers a second copy of ours, which knows nothing of our memory.
+        devices.retain(|device| !device.is_software());
+        Ok(devices)
     }
 
     /// The devices behind another table of functions, such as one that wraps a device to test it.

@@ -3,7 +3,7 @@
 use std::io;
 use std::ptr::NonNull;
 
-use super::{Buffers, Status};
+use super::{Buffers, Eid, Status};
 use crate::sys::urma::{LoadError, URMA_FAIL, urma_status_t};
 
 /// The result of a URMA call.
@@ -34,6 +34,25 @@ pub enum Error {
         name: String,
         /// Which devices there are, and why there is no hardware.
         hint: String,
+    },
+    /// The device cannot register the memory.
+    #[error(
+        "{device} can register only host memory that is mapped with the rights asked for, which a \
+         GPU's is not: copy through host memory"
+    )]
+    NotHostMemory {
+        /// The device's name.
+        device: String,
+    },
+    /// A peer's queue or segment could not be imported.
+    #[error("cannot reach the peer at {peer}: {reason}")]
+    Unreachable {
+        /// Its address.
+        peer: Eid,
+        /// The `errno` value.
+        code: i32,
+        /// What that means.
+        reason: &'static str,
     },
     /// A size, count or offset is beyond what the device, queue or segment allows.
     #[error("{what} is {value}, but the limit is {limit}")]
@@ -79,6 +98,23 @@ fn describe(code: i32) -> String {
 }
 
 impl Error {
+    /// Explains why importing from `peer` failed, where the code tells.
+    pub(super) fn importing_from(self, peer: Eid) -> Self {
+        let Self::Call { code, .. } = self else { return self };
+        let reason = match code {
+            libc::EKEYREJECTED => "it has another key: give every host the same WHARFAGE_KEY",
+            libc::ENOKEY => {
+                "it has ended, or is on another host: to cross hosts, set WHARFAGE_LISTEN and \
+                 WHARFAGE_KEY at both ends"
+            }
+            libc::ECONNREFUSED => "it has ended, or nothing listens there",
+            libc::ETIMEDOUT => "it does not answer",
+            libc::EHOSTUNREACH | libc::ENETUNREACH => "there is no route to it",
+            _ => return self,
+        };
+        Self::Unreachable { peer, code, reason }
+    }
+
     pub(crate) fn system(action: &'static str) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::System { action, error }
     }

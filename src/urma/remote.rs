@@ -44,14 +44,15 @@ impl Context {
                     urma_rjetty_t { jetty_id: id, trans_mode, policy, type_, flag, tp_type };
                 let make = || (api.urma_import_jetty)(context, &mut raw, token);
                 let destructor = ("urma_unimport_jetty", api.urma_unimport_jetty);
-                Handle::create("urma_import_jetty", make, destructor, self.clone())?
+                Handle::create("urma_import_jetty", make, destructor, self.clone())
             } else {
                 let mut raw = urma_rjfr_t { jfr_id: id, trans_mode, flag, tp_type };
                 let make = || (api.urma_import_jfr)(context, &mut raw, token);
                 let destructor = ("urma_unimport_jfr", api.urma_unimport_jfr);
-                Handle::create("urma_import_jfr", make, destructor, self.clone())?
+                Handle::create("urma_import_jfr", make, destructor, self.clone())
             }
         };
+        let handle = handle.map_err(|error| error.importing_from(descriptor.id().eid))?;
         Ok(RemoteJetty(Arc::new(Imported { handle, address: 0, size: 0, context: self.clone() })))
     }
 
@@ -66,8 +67,9 @@ impl Context {
             flag.bs.set_access(raw.attr.bs.access());
             let make = || (api.urma_import_seg)(self.as_raw(), &mut raw, &mut token, 0, flag);
             let destructor = ("urma_unimport_seg", api.urma_unimport_seg);
-            Handle::create("urma_import_seg", make, destructor, self.clone())?
+            Handle::create("urma_import_seg", make, destructor, self.clone())
         };
+        let handle = handle.map_err(|error| error.importing_from(raw.ubva.eid.into()))?;
         Ok(RemoteSegment(Arc::new(Imported { handle, address, size, context: self.clone() })))
     }
 }

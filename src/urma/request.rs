@@ -254,7 +254,7 @@ impl<'a> Request<'a> {
                     if stores && segment.0.access == Access::Read {
                         return Err(Error::Invalid("a READ cannot store into a read-only segment"));
                     }
-                    *sge = segment.sge(segment.locate(offset, len)?, len);
+                    *sge = segment.sge(segment.0.extent.locate(offset, len)?, len);
                     total += len;
                 }
                 Ok((ranges.len(), total))

@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use super::error::at_most;
 use super::handle::{Handle, last_holder};
-use super::{Context, Error, Result, SegmentDescriptor, Token};
-use crate::memory::{Memory, copy};
+use super::region::{Extent, not_empty};
+use super::request::same_context;
+use super::{
+    Context, CpuAccess, Error, Region, Result, SegmentDescriptor, Token, TokenId, TokenPolicy,
+};
 use crate::sys::urma::*;
 
 /// What peers may do to a segment.
@@ -20,20 +22,62 @@ pub enum Access {
     Read,
     /// READ and WRITE.
     ReadWrite,
+    /// READ, WRITE, compare-and-swap and fetch-and-add.
+    Atomic,
+}
+
+/// How memory is registered. An [`Access`] converts into it, with the defaults for the rest.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SegmentConfig {
+    /// What peers may do.
+    pub access: Access,
+    /// What they must show.
+    pub token: TokenPolicy,
+    /// Where in the protection table it goes; by default, in an entry of its own.
+    pub token_id: Option<TokenId>,
+    /// Whether the device pins the pages, as by default. Memory that a driver keeps resident, or
+    /// that is to be paged on demand, is not pinned.
+    pub pinned: bool,
+}
+
+impl From<Access> for SegmentConfig {
+    fn from(access: Access) -> Self {
+        Self { access, token: TokenPolicy::Random, token_id: None, pinned: true }
+    }
+}
+
+impl SegmentConfig {
+    /// Sets what peers must show.
+    #[must_use]
+    pub fn token(self, token: TokenPolicy) -> Self {
+        Self { token, ..self }
+    }
+
+    /// Sets the entry in the protection table.
+    #[must_use]
+    pub fn token_id(self, id: &TokenId) -> Self {
+        Self { token_id: Some(id.clone()), ..self }
+    }
+
+    /// Leaves the pages unpinned.
+    #[must_use]
+    pub fn unpinned(self) -> Self {
+        Self { pinned: false, ..self }
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Registration {
-    handle: Handle<urma_target_seg_t, (Memory, Context)>,
-    address: usize,
-    size: usize,
+    handle: Handle<urma_target_seg_t, (Region, Option<TokenId>, Context)>,
+    pub extent: Extent,
     pub access: Access,
     token: Token,
     pub context: Context,
 }
 
-/// Zeroed, registered memory. Clones share it, and it is unregistered and freed when they and the
-/// requests that name it are gone.
+/// Registered memory. Clones share it, and it is unregistered when they and the requests that name
+/// it are gone.
 ///
 /// A device may write it at any time, so it gives copies and atomics, never slices. A copy that
 /// races with a write sees a mix of old and new bytes.
@@ -49,52 +93,67 @@ pub struct SegmentRange<'a> {
 }
 
 impl Segment {
-    /// Allocates and registers `size` bytes, under a random token.
-    pub fn new(context: &Context, size: usize, access: Access) -> Result<Self> {
-        Self::with_token(context, size, access, Token::random()?)
+    /// Allocates and registers `size` zeroed bytes. On the software device this is the fastest
+    /// memory, and unregistering it never waits for a peer.
+    pub fn new(context: &Context, size: usize, config: impl Into<SegmentConfig>) -> Result<Self> {
+        Self::register(context, &Region::single_use(size)?, config)
     }
 
-    /// The same under a chosen token.
-    pub fn with_token(
+    /// Registers all of `region`, which it keeps alive.
+    pub fn register(
         context: &Context,
-        size: usize,
-        access: Access,
-        token: Token,
+        region: &Region,
+        config: impl Into<SegmentConfig>,
     ) -> Result<Self> {
-        if size == 0 {
-            return Err(Error::Invalid("a segment cannot be empty"));
+        let (SegmentConfig { access, token, token_id, pinned }, extent) =
+            (config.into(), region.extent);
+        not_empty(extent.size)?;
+        if extent.cpu == CpuAccess::Read && access != Access::Read {
+            return Err(Error::Invalid(
+                "read-only memory can be registered only with Access::Read",
+            ));
         }
-        let memory = Memory::new(size).map_err(Error::system("allocate a segment"))?;
-        let address = memory.base().as_ptr().expose_provenance();
+        token_id.iter().try_for_each(|id| same_context(context, &id.context))?;
+        let (policy, token) = token.resolve()?;
         let mut bits = urma_reg_seg_flag__bindgen_ty_1::default();
-        bits.set_token_policy(URMA_TOKEN_PLAIN_TEXT);
+        bits.set_token_policy(policy);
+        bits.set_non_pin((!pinned).into());
+        bits.set_token_id_valid(token_id.is_some().into());
         bits.set_access(match access {
             Access::Local => URMA_ACCESS_LOCAL_ONLY,
             Access::Read => URMA_ACCESS_READ,
             Access::ReadWrite => URMA_ACCESS_READ | URMA_ACCESS_WRITE,
+            Access::Atomic => URMA_ACCESS_READ | URMA_ACCESS_WRITE | URMA_ACCESS_ATOMIC,
         });
         let mut config = urma_seg_cfg_t {
-            va: address as u64,
-            len: size as u64,
+            va: extent.address as u64,
+            len: extent.size as u64,
+            token_id: token_id.as_ref().map_or(std::ptr::null_mut(), TokenId::as_raw),
             token_value: token.raw(),
             flag: urma_reg_seg_flag_t { bs: bits },
             ..Default::default()
         };
-        let api = context.api();
-        // SAFETY: the arguments are valid, and the handle keeps the memory and the context.
+        let (api, parents) = (context.api(), (region.clone(), token_id, context.clone()));
+        // SAFETY: the arguments are valid, and the handle keeps all that they name.
         let handle = unsafe {
             let make = || (api.urma_register_seg)(context.as_raw(), &mut config);
             let destructor = ("urma_unregister_seg", api.urma_unregister_seg);
-            Handle::create("urma_register_seg", make, destructor, (memory, context.clone()))?
+            Handle::create("urma_register_seg", make, destructor, parents)
         };
+        let handle = handle.map_err(|error| match error {
+            Error::Call { code: libc::EFAULT, .. } => {
+                Error::NotHostMemory { device: context.device().name().into() }
+            }
+            other => other,
+        })?;
         let context = context.clone();
-        Ok(Self(Arc::new(Registration { handle, address, size, access, token, context })))
+        Ok(Self(Arc::new(Registration { handle, extent, access, token, context })))
     }
 
     /// Its size in bytes.
     #[inline]
     pub fn size(&self) -> usize {
-        self.0.size
+        self.0.extent.size
     }
 
     /// What a peer needs to [import](Context::import_segment) it.
@@ -117,35 +176,25 @@ impl Segment {
     /// Copies `bytes` in, at `offset`.
     #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        let to = self.locate(offset, bytes.len())?;
-        // SAFETY: the range is inside the segment.
-        unsafe { copy(bytes.as_ptr(), to, bytes.len()) };
-        Ok(())
+        self.0.extent.write(offset, bytes)
     }
 
     /// Fills `bytes` from `offset`.
     #[inline]
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let from = self.locate(offset, bytes.len())?;
-        // SAFETY: the range is inside the segment.
-        unsafe { copy(from, bytes.as_mut_ptr(), bytes.len()) };
-        Ok(())
+        self.0.extent.read(offset, bytes)
     }
 
-    /// The word at `offset`, a multiple of 8. A peer's aligned 8-byte WRITE lands in it whole.
+    /// The aligned word at `offset`. A peer's 8-byte WRITE lands in it whole.
     #[inline]
     pub fn atomic(&self, offset: usize) -> Result<&AtomicU64> {
-        if !offset.is_multiple_of(8) {
-            return Err(Error::Invalid("the offset of an atomic must be a multiple of 8"));
-        }
-        // SAFETY: the word is aligned, and inside the segment.
-        Ok(unsafe { AtomicU64::from_ptr(self.locate(offset, 8)?.cast()) })
+        self.0.extent.atomic(offset)
     }
 
     /// Its first byte, valid while `self` is.
     #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
-        std::ptr::with_exposed_provenance_mut(self.0.address)
+        std::ptr::with_exposed_provenance_mut(self.0.extent.address)
     }
 
     /// The C handle, valid while `self` is.
@@ -154,15 +203,10 @@ impl Segment {
         self.0.handle.as_ptr()
     }
 
-    /// Like dropping it, but reports a failure, or that something still uses it.
+    /// Like dropping it, but reports a failure, or that something still uses it. After `Ok`, no
+    /// peer's write lands. If the device cannot promise that, the memory is never freed.
     pub fn close(self) -> Result<()> {
         last_holder(self.0)?.handle.close()
-    }
-
-    #[inline]
-    pub(super) fn locate(&self, offset: usize, len: usize) -> Result<*mut u8> {
-        at_most("the end of a range in a segment", offset.saturating_add(len), self.size())?;
-        Ok(self.as_ptr().wrapping_add(offset))
     }
 
     #[inline]

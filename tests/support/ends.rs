@@ -2,7 +2,12 @@
 
 use wharfage::urma::*;
 
-use super::{Awkward, Ledger, PATIENCE, pattern};
+use super::{Awkward, Ledger, PATIENCE, on_each_transport, pattern};
+
+/// Runs `test` [on each device](on_each_device), [on each transport](on_each_transport).
+pub fn everywhere(test: impl Fn(&Device)) {
+    on_each_transport(|_| on_each_device(&test));
+}
 
 /// Runs `test` on the default device, and on awkward ones of one and two pieces under a ledger.
 pub fn on_each_device(test: impl Fn(&Device)) {
@@ -33,7 +38,7 @@ impl End {
         Self {
             jetty: Jetty::new(&context).unwrap(),
             pool: BufferPool::new(&context, Self::BUFFERS, Self::CAPACITY).unwrap(),
-            segment: Segment::new(&context, Self::SEGMENT, Access::ReadWrite).unwrap(),
+            segment: Segment::new(&context, Self::SEGMENT, Access::Atomic).unwrap(),
             context,
         }
     }

@@ -9,15 +9,17 @@ mod raw;
 mod resources;
 mod shelf;
 mod sweep;
+mod transport;
 
 use std::time::{Duration, Instant};
 
 pub use awkward::Awkward;
-pub use ends::{End, Pair, on_each_device};
+pub use ends::{End, Pair, everywhere, on_each_device};
 pub use ledger::Ledger;
 pub use process::{Line, Peer, alone, drop_in_a_fork};
 pub use resources::Resources;
 pub use sweep::fail_each_call;
+pub use transport::{Transport, on_each_transport};
 
 /// How long to wait for something that must happen, on however busy a machine.
 pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -14,6 +14,14 @@ use super::{PATIENCE, eventually};
 /// Names the call of [`Peer::spawn`] whose body this process is to run.
 const ROLE: &str = "WHARFAGE_TEST_ROLE";
 
+/// A command that runs the current test again, from its start.
+pub fn this_test() -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    command.arg("--include-ignored").env_remove(ROLE);
+    command
+}
+
 /// Messages between a test and its peer, apart from the library.
 pub struct Line(UnixStream);
 
@@ -76,9 +84,7 @@ impl Peer {
             unsafe { libc::_exit(0) };
         }
         let (ours, theirs) = UnixStream::pair().unwrap();
-        let child = Command::new(std::env::current_exe().unwrap())
-            .args([std::thread::current().name().unwrap(), "--exact", "--nocapture"])
-            .arg("--include-ignored")
+        let child = this_test()
             .env(ROLE, role)
             .stdin(std::os::fd::OwnedFd::from(theirs))
             .stdout(Stdio::null())

@@ -23,7 +23,7 @@ fn assert_write_is_denied(pair: &mut Pair, remote: &RemoteSegment, offset: usize
 
 #[test]
 fn a_wrong_token_reaches_no_segment() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let mut pair = Pair::new(device);
         let descriptor = pair.far.segment.descriptor();
         let wrong = descriptor.with_token(Token(!descriptor.token().0));
@@ -40,7 +40,7 @@ fn a_wrong_token_reaches_no_segment() {
 
 #[test]
 fn a_wrong_token_reaches_no_receive() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let mut pair = Pair::new(device);
         pair.far.post_receive(0);
         let descriptor = pair.far.jetty.descriptor();
@@ -56,7 +56,7 @@ fn a_wrong_token_reaches_no_receive() {
 
 #[test]
 fn a_segment_gives_only_the_rights_that_it_was_made_with() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let mut pair = Pair::new(device);
         for (access, readable) in [(Access::Local, false), (Access::Read, true)] {
             let segment = Segment::new(&pair.far.context, 64, access).unwrap();
@@ -73,7 +73,7 @@ fn a_segment_gives_only_the_rights_that_it_was_made_with() {
 
 #[test]
 fn the_target_checks_the_range_whatever_the_descriptor_says() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let mut pair = Pair::new(device);
         let mut bytes = pair.far.segment.descriptor().to_bytes();
         bytes[40..48].copy_from_slice(&(1u64 << 30).to_le_bytes());
@@ -87,7 +87,7 @@ fn the_target_checks_the_range_whatever_the_descriptor_says() {
 
 #[test]
 fn an_unregistered_segment_is_out_of_reach_even_once_another_has_its_place() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let mut pair = Pair::new(device);
         let segment = Segment::new(&pair.far.context, 64, Access::ReadWrite).unwrap();
         let descriptor = segment.descriptor();
@@ -96,9 +96,9 @@ fn an_unregistered_segment_is_out_of_reach_even_once_another_has_its_place() {
         assert_eq!(pair.near.complete(write).status, Status::SUCCESS);
         segment.close().unwrap();
 
-        let token = descriptor.token();
-        let successor =
-            Segment::with_token(&pair.far.context, 64, Access::ReadWrite, token).unwrap();
+        let token = TokenPolicy::Chosen(descriptor.token());
+        let config = SegmentConfig::from(Access::ReadWrite).token(token);
+        let successor = Segment::new(&pair.far.context, 64, config).unwrap();
         let late = pair.near.context.import_segment(&descriptor).unwrap();
         for remote in [early, late] {
             assert_write_is_denied(&mut pair, &remote, 0);
@@ -110,7 +110,7 @@ fn an_unregistered_segment_is_out_of_reach_even_once_another_has_its_place() {
 
 #[test]
 fn a_receive_that_is_too_short_fails_at_both_ends() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let mut pair = Pair::new(device);
         let short = BufferPool::new(&pair.far.context, 2, 64).unwrap();
         let (first, neighbour) = (short.take().unwrap(), short.take().unwrap());
@@ -125,7 +125,7 @@ fn a_receive_that_is_too_short_fails_at_both_ends() {
 
 #[test]
 fn an_unsignalled_request_reports_its_failure_in_turn() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, far, target, remote } = Pair::new(device);
         let closed = Segment::new(&far.context, 64, Access::Local).unwrap();
         let closed = near.context.import_segment(&closed.descriptor()).unwrap();
@@ -142,7 +142,7 @@ fn an_unsignalled_request_reports_its_failure_in_turn() {
 
 #[test]
 fn sends_to_a_deleted_jetty_fail_whether_posted_before_or_after() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, far, target, .. } = Pair::new(device);
         near.jetty.post(Request::send(&target, b"before")).unwrap();
         assert_is!(near.jetty.wait(MOMENT), Err(Error::TimedOut));

@@ -14,7 +14,7 @@ fn assert_refused(result: Result<(), Refused>, buffers: usize, reason: &str) {
 
 #[test]
 fn requests_that_make_no_sense_are_refused() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, far, target, remote } = Pair::new(device);
         let (context, config) = (near.context.clone(), QueueConfig::new(&near.context));
         let (limits, local) = (context.limits(), near.segment.clone());
@@ -57,7 +57,7 @@ fn requests_that_make_no_sense_are_refused() {
 
 #[test]
 fn full_queues_refuse_until_a_completion_is_taken() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
         let config = QueueConfig::new(&near.context);
         for _ in 0..config.send_depth {
@@ -77,7 +77,7 @@ fn full_queues_refuse_until_a_completion_is_taken() {
 
 #[test]
 fn a_chain_stops_at_the_request_that_is_refused() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, far, target, remote } = Pair::new(device);
         let write =
             |(seed, at)| Request::write(&target, near.buffer(seed, 8), &remote, at).tag(seed);
@@ -136,7 +136,7 @@ fn a_chain_stops_at_the_request_that_the_device_refuses() {
 
 #[test]
 fn sizes_beyond_the_device_are_refused_by_name() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let context = device.open().unwrap();
         let jfce = Jfce::new(&context).unwrap();
         type Field = fn(&mut QueueConfig) -> &mut usize;
@@ -176,7 +176,7 @@ fn segments_and_buffers_check_their_bounds() {
 
 #[test]
 fn closing_a_handle_that_is_in_use_says_so_and_harms_nothing() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, mut far, target, .. } = Pair::new(device);
         near.jetty.post(Request::send(&target, near.segment.range(0..8))).unwrap();
         assert_is!(target.close(), Err(Error::InUse));

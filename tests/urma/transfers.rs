@@ -8,7 +8,7 @@ use crate::support::*;
 
 #[test]
 fn a_send_fills_a_receive_and_both_hand_their_buffers_back() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, mut far, target, .. } = Pair::new(device);
         for (len, immediate) in [(0, None), (1, Some(u64::MAX)), (End::CAPACITY, Some(0))] {
             far.post_receive(7);
@@ -32,7 +32,7 @@ fn a_send_fills_a_receive_and_both_hand_their_buffers_back() {
 
 #[test]
 fn the_longest_sends_keep_their_order_and_bytes_over_many_laps() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, mut far, target, .. } = Pair::new(device);
         let (longest, count) = (near.context.limits().max_send, 8);
         near.pool = BufferPool::new(&near.context, count, longest).unwrap();
@@ -56,7 +56,7 @@ fn the_longest_sends_keep_their_order_and_bytes_over_many_laps() {
 
 #[test]
 fn writes_and_reads_touch_their_range_only_while_the_target_makes_no_call() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, far, target, remote } = Pair::new(device);
         let mut expected = vec![0; End::SEGMENT];
         for (offset, len) in [(0, 0), (3, 1), (8, 8), (4090, 999), (End::SEGMENT - 77, 77)] {
@@ -78,7 +78,7 @@ fn writes_and_reads_touch_their_range_only_while_the_target_makes_no_call() {
 
 #[test]
 fn a_write_with_an_immediate_uses_up_a_receive_once_its_bytes_are_there() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
         far.post_receive(1);
         far.jetty.post_receive(2, Buffers::None).unwrap();
@@ -97,7 +97,7 @@ fn a_write_with_an_immediate_uses_up_a_receive_once_its_bytes_are_there() {
 
 #[test]
 fn pieces_are_gathered_and_scattered_in_order() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
         let config = QueueConfig::new(&near.context);
         let pieces = config.send_pieces.min(config.receive_pieces);
@@ -130,7 +130,7 @@ fn pieces_are_gathered_and_scattered_in_order() {
 
 #[test]
 fn inline_data_is_copied_during_the_post() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
         let len = QueueConfig::new(&near.context).inline;
         let mut bytes = pattern(4, len);
@@ -145,7 +145,7 @@ fn inline_data_is_copied_during_the_post() {
 
 #[test]
 fn a_strong_word_lands_after_the_writes_before_it() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, far, target, remote } = Pair::new(device);
         for round in 1..200u64 {
             let word = round.to_ne_bytes();
@@ -163,7 +163,7 @@ fn a_strong_word_lands_after_the_writes_before_it() {
 
 #[test]
 fn a_chain_longer_than_the_queue_starts_as_room_comes_and_completes_in_order() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, far, target, remote } = Pair::new(device);
         let (local, count) = (near.segment.clone(), 600);
         local.write(0, &pattern(5, count * 8)).unwrap();
@@ -183,7 +183,7 @@ fn a_chain_longer_than_the_queue_starts_as_room_comes_and_completes_in_order() {
 
 #[test]
 fn unsignalled_requests_report_nothing_and_need_no_polling() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, far, target, remote } = Pair::new(device);
         let mut config = QueueConfig::new(&near.context);
         config.send_depth = 8;
@@ -205,7 +205,7 @@ fn unsignalled_requests_report_nothing_and_need_no_polling() {
 
 #[test]
 fn a_jfs_alone_reaches_a_jfr_alone() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { near, far, remote, .. } = Pair::new(device);
         let config = QueueConfig::new(&near.context);
         let jfc = |end: &End, depth| Jfc::new(&Jfce::new(&end.context).unwrap(), depth).unwrap();
@@ -230,7 +230,7 @@ fn a_jfs_alone_reaches_a_jfr_alone() {
 
 #[test]
 fn many_senders_share_one_receive_queue() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let mut server = End::new(device);
         let descriptor = server.jetty.descriptor();
         std::thread::scope(|scope| {

@@ -13,7 +13,7 @@ use crate::support::*;
 
 #[test]
 fn an_idle_wait_runs_out_at_its_deadline() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let mut end = End::new(device);
         assert_is!(end.jetty.poll(), Ok(None));
         assert_is!(end.jetty.wait(Wait::No), Err(Error::TimedOut));
@@ -26,7 +26,7 @@ fn an_idle_wait_runs_out_at_its_deadline() {
 
 #[test]
 fn polling_alone_completes_a_send_whose_receiver_is_busy_elsewhere() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, mut far, target, .. } = Pair::new(device);
         for _ in 0..3 {
             far.post_receive(0);
@@ -41,7 +41,7 @@ fn polling_alone_completes_a_send_whose_receiver_is_busy_elsewhere() {
 
 #[test]
 fn a_send_waits_for_its_receive_and_then_wakes_the_sleeping_sender() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, mut far, target, .. } = Pair::new(device);
         for _ in 0..2 {
             near.jetty.post(Request::send(&target, b"early")).unwrap();
@@ -56,7 +56,7 @@ fn a_send_waits_for_its_receive_and_then_wakes_the_sleeping_sender() {
 
 #[test]
 fn a_sleeping_receiver_is_woken_by_a_sender_that_makes_no_further_call() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
         for request in [Request::write(&target, b"a", &remote, 0), Request::send(&target, b"b")] {
             far.post_receive(0);
@@ -68,7 +68,7 @@ fn a_sleeping_receiver_is_woken_by_a_sender_that_makes_no_further_call() {
 
 #[test]
 fn threads_that_share_a_jfce_each_get_their_own_wake_ups() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let context = device.open().unwrap();
         let (jfce, config) = (Jfce::new(&context).unwrap(), QueueConfig::new(&context));
         let new = || Jetty::with_config(&jfce, &config).unwrap();
@@ -99,7 +99,7 @@ fn threads_that_share_a_jfce_each_get_their_own_wake_ups() {
 
 #[test]
 fn a_jfce_names_each_of_many_jfcs_once_and_its_descriptor_can_be_polled() {
-    on_each_device(|device| {
+    everywhere(|device| {
         let (mut near, context) = (End::new(device), device.open().unwrap());
         let (jfce, config) = (Jfce::new(&context).unwrap(), QueueConfig::new(&context));
         let is_readable = |time: Duration| {
