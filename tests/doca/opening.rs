@@ -59,7 +59,8 @@ fn refusals_name_the_fix() {
 fn docas_messages_reach_tracing_at_their_level() {
     let sdk = Sdk::take();
     let file = tempfile::NamedTempFile::new().unwrap();
-    let log = tracing_subscriber::fmt().with_max_level(Level::DEBUG).without_time();
+    let log =
+        tracing_subscriber::fmt().with_max_level(Level::DEBUG).without_time().with_ansi(false);
     tracing::subscriber::with_default(log.with_writer(file.reopen().unwrap()).finish(), || {
         let port = open();
         sdk.fail("doca_mmap_start", 0, 1, DRIVER);
