@@ -21,6 +21,9 @@ fn use_everything(sdk: &Sdk) -> Result<()> {
     assert_eq!(inner.miss_counters()?.packets, 1);
     assert_eq!(port.stats()?.delivered, 1);
     assert_eq!(root.remove(rule)?.packets, 1);
+    // A failure of the port's thread comes after the frames.
+    port.stop();
+    assert!(queues[1].recv()?.is_none());
     Ok(())
 }
 

@@ -135,7 +135,7 @@ fn a_queue_that_the_nic_stops_fails_the_port() {
 }
 
 #[test]
-fn stopping_ends_the_stream_and_accounts_for_every_frame() {
+fn stopping_delivers_what_the_nic_had_received() {
     let sdk = Sdk::take();
     let port = open();
     let mut queue = catch_all(&port);
@@ -145,8 +145,6 @@ fn stopping_ends_the_stream_and_accounts_for_every_frame() {
     while let Some(burst) = queue.recv().unwrap() {
         received += burst.len() as u64;
     }
-    eventually("nothing waits", || port.stats().unwrap().waiting == 0);
     let stats = port.stats().unwrap();
-    assert_eq!(stats.frames, 50);
-    assert_eq!((stats.delivered, stats.dropped.queue_closed), (received, 50 - received));
+    assert_eq!((received, stats.delivered, stats.frames), (50, 50, 50));
 }

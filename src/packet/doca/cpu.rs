@@ -323,6 +323,12 @@ impl Source for CpuSource {
     fn feed(&mut self, steering: &mut Steering) -> Result<()> {
         lock(&self.queues).feed(steering)
     }
+
+    fn wait_for_rest(&mut self) -> Result<bool> {
+        let queues = lock(&self.queues);
+        queues.empty_rings()?;
+        Ok(queues.has_mail())
+    }
 }
 
 impl Drop for CpuSource {
