@@ -169,18 +169,21 @@ fn frames_count_as_waiting_until_they_are_shown_lost() {
         || port.stats().map(|it| [it.delivered, it.waiting, it.dropped.ring_full]).unwrap();
     let send = |count| (0..count).filter(|_| sdk.inject(&[1; 64]) == Fate::NoRoom).count();
 
-    assert_eq!((send(10), counts()), (0, [0, 10, 0]));
-    assert_eq!((send(60), counts()), (6, [0, SLOTS, 6]));
+    assert_eq!((send(SLOTS), counts()), (0, [0, SLOTS, 0]));
+    // The kernel has taken those and handed their slots back, but is slow to count them.
+    kernel.ring().consumed = SLOTS;
+    assert_eq!((send(SLOTS + 6), counts()), (6, [0, 2 * SLOTS, 6]));
+    kernel.tally.lock().unwrap().delivered = SLOTS;
     kernel.drain();
-    assert_eq!(counts(), [SLOTS, 0, 6]);
+    assert_eq!(counts(), [2 * SLOTS, 0, 6]);
 
     // Fewer are lost than the ring could hide, so only finding it empty shows it.
-    assert_eq!(send(67), 3);
+    assert_eq!(send(SLOTS + 3), 3);
     kernel.drain();
-    assert_eq!(counts(), [2 * SLOTS, 3, 6]);
+    assert_eq!(counts(), [3 * SLOTS, 3, 6]);
     sweep::eventually("the loss is counted", || {
         kernel.drain();
-        counts() == [2 * SLOTS, 0, 9]
+        counts() == [3 * SLOTS, 0, 9]
     });
 }
 

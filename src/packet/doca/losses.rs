@@ -32,7 +32,8 @@ impl Losses {
             rings.iter().all(|now| now.id != then.id || now.drains >= then.drains + 2)
         };
         let settled = self.earlier.take_if(|(_, rings)| rings.iter().all(is_emptied));
-        let room: u64 = rings.iter().map(|ring| ring.slots).sum();
+        // A ring can fill again while its kernel is still on the last batch, which it has not counted.
+        let room: u64 = rings.iter().map(|ring| 2 * ring.slots).sum();
         let out_of_rings = steered.saturating_sub(room).max(settled.map_or(0, |(then, _)| then));
 
         let known = self.ring_full + self.queue_closed;
