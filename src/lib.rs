@@ -18,6 +18,7 @@ mod sync;
 pub mod sys;
 pub mod urma;
 
+pub use link::{Address, Part, Parts, SharedBuffer};
 pub use net::{Network, NetworkError};
 pub use packet::{FlowPipe, RxQueue};
 pub use queue::QueChan;

@@ -16,11 +16,11 @@ pub fn prepare(job: Job, session: &mut Session) -> Result<Round> {
     Ok(Box::new(move |count| match job.test {
         Test::QueueLat => (0..count).rev().try_for_each(|left| {
             if leads {
-                outgoing.enqueue(source.next())?;
+                outgoing.push(source.next())?;
             }
             checker.check(&incoming.dequeue()?.ok_or(ENDED)?, left == 0)?;
             if !leads {
-                outgoing.enqueue(source.next())?;
+                outgoing.push(source.next())?;
             }
             Ok(())
         }),
@@ -32,11 +32,11 @@ pub fn prepare(job: Job, session: &mut Session) -> Result<Round> {
 #[inline(never)]
 fn produce(queue: &mut QueChan, source: &mut Source, count: u64, per_call: usize) -> Result {
     if per_call == 1 {
-        return (0..count).try_for_each(|_| Ok(queue.enqueue(source.next())?));
+        return (0..count).try_for_each(|_| Ok(queue.push(source.next())?));
     }
     for _ in 0..count / per_call as u64 {
         let mut batch = queue.batch()?;
-        (0..per_call).try_for_each(|_| batch.enqueue(source.next()))?;
+        (0..per_call).try_for_each(|_| batch.push(source.next()))?;
         batch.commit()?;
     }
     Ok(())

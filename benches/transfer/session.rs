@@ -49,7 +49,7 @@ impl Session {
     }
 
     pub fn tell(&mut self, bytes: &[u8]) -> Result {
-        Ok(self.outgoing.enqueue_timeout(bytes, PATIENCE)?)
+        Ok(self.outgoing.push_timeout(bytes, PATIENCE)?)
     }
 
     pub fn hear_or_end(&mut self) -> Result<Option<Vec<u8>>> {

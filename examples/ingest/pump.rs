@@ -40,7 +40,7 @@ pub fn run(
     let was_capture = port.stats().is_ok_and(|stats| stats.frames > 0)
         || matches!(fault, None | Some(packet::Error::Truncated { offset: 1.., .. }));
     if was_capture {
-        channel.enqueue(item::SOURCE_IS_GOOD)?;
+        channel.push(item::SOURCE_IS_GOOD)?;
     }
     channel.finish(Wait::Forever)?;
     Ok(End { fault, was_capture })

@@ -1,239 +1,346 @@
-//! The receiver's jetty: it writes the position back, takes wake-ups, and fetches large messages.
+//! The receiver's jetty: it reports to the sender, takes wake-ups, and pulls large messages.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use zerocopy::IntoBytes;
 
 use super::agent::MAX_RETRIES;
-use super::control::{Address, Control};
-use super::lend::Lendable;
-use super::offers::{BUDGET, MAX_OFFERS, Offer, Spares, trim};
+use super::buffer::{Part, Parts, Spares};
+use super::control::Port;
+use super::fetch::Fetches;
+use super::help::{self, Asker, Job};
+use super::imports::Imports;
+use super::lane::{Geometry, WORD};
+use super::offer::Offer;
+use super::pull::{Piece, Pull, Pulled};
+use super::receipts::{JOB_WORD, Receipts};
+use super::wire::Wire;
 use super::{Error, Result};
-use crate::sync::Socket;
 use crate::urma::{
-    self, Access, Buffers, Context, Jetty, JettyDescriptor, Jfce, Operation, Order, QueueConfig,
-    RemoteJetty, RemoteSegment, Request, SegmentDescriptor, Status,
+    self, Access, Buffers, Context, Jetty, Jfce, Operation, Order, QueueConfig, RemoteJetty,
+    RemoteSegment, Request, Segment, Status,
 };
 
-/// About how much one step fetches, so that deadlines hold and other links get their turn.
-const STEP: usize = 1 << 20;
+/// How much one step pulls, so that deadlines hold and other links get their turn. The software
+/// device does a READ within its post, so the bytes in flight bound a step.
+const STEP: usize = 2 << 20;
+/// A piece that is copied on from the cache, or that shares a message with the sender's jobs.
+const SHORT_PIECE: usize = 256 << 10;
 const SEND_DEPTH: usize = 32;
 /// The sender has two wake-ups in flight at most; the rest is to spare.
 const WAKE_UPS: usize = 4;
 
-/// A large message on its way here.
-struct Fetch {
-    source: RemoteSegment,
-    landing: Lendable,
-    len: usize,
-    /// The offset of the first piece that has not been asked for.
-    next: usize,
-    /// Pieces to ask for again.
-    failed: Vec<usize>,
-    missing: usize,
-}
-
 pub(super) struct Courier {
+    // First, so that the device has stopped before any part is freed.
     jetty: Jetty,
     depth: usize,
     context: Context,
     target: RemoteJetty,
     feedback: RemoteSegment,
-    /// Large messages go from `wanted` through `fetch` to `landed`, in order.
-    wanted: VecDeque<Offer>,
-    fetch: Option<Fetch>,
-    landed: VecDeque<(Lendable, usize)>,
-    next_serial: u64,
-    fetched: u64,
-    /// The sender wants to hear of each message below this serial.
-    acknowledge_below: u64,
+    wire: Arc<Wire>,
+    /// Oldest first. Those before `first_uncut` are wholly in pieces.
+    pulls: VecDeque<Pull>,
+    first_number: u64,
+    first_uncut: usize,
+    in_flight: VecDeque<Piece>,
+    to_post: VecDeque<Piece>,
+    pub done: VecDeque<Pulled>,
+    pub fetches: Fetches,
+    pub receipts: Receipts,
+    /// Where the sender reports on its jobs, if it is to have any.
+    helped: Option<(Segment, usize)>,
+    job: Option<Piece>,
+    asker: Asker,
     failures: u32,
-    failure: Option<Error>,
-    imports: VecDeque<(SegmentDescriptor, RemoteSegment)>,
-    pub spares: Spares,
+    pub failure: Option<Error>,
+    /// Whether completions have been lost, and what the device may therefore still write.
+    is_blind: bool,
+    withheld: Vec<Parts>,
+    pub imports: Imports,
+    pub spares: Arc<Spares>,
 }
 
 impl Courier {
-    pub fn new(jfce: &Jfce, sender: &Address) -> Result<Self> {
-        let context = jfce.context().clone();
-        let mut config = QueueConfig::new(&context);
+    pub fn jetty(jfce: &Jfce) -> Result<Jetty> {
+        let mut config = QueueConfig::new(jfce.context());
         config.send_depth = config.send_depth.min(SEND_DEPTH);
         config.receive_depth = config.receive_depth.min(WAKE_UPS);
-        (config.send_pieces, config.receive_pieces, config.inline) = (1, 1, 8);
-        let mut courier = Self {
-            jetty: Jetty::with_config(jfce, &config)?,
-            depth: config.send_depth,
-            target: context.import_jetty(&sender.jetty)?,
-            feedback: context.import_segment(&sender.segment)?,
-            wanted: VecDeque::new(),
-            fetch: None,
-            landed: VecDeque::new(),
-            next_serial: 0,
-            fetched: 0,
-            acknowledge_below: 0,
-            failures: 0,
-            failure: None,
-            imports: VecDeque::new(),
-            spares: Spares::new(&context, Access::Local),
-            context,
-        };
-        courier.restock()?;
-        Ok(courier)
+        config.inline = config.inline.min(size_of::<Job>());
+        (config.send_pieces, config.receive_pieces) = (1, 1);
+        let mut jetty = Jetty::with_config(jfce, &config)?;
+        restock(&mut jetty)?;
+        Ok(jetty)
     }
 
-    pub fn descriptor(&self) -> JettyDescriptor {
-        self.jetty.descriptor()
+    pub fn new(
+        jetty: Jetty,
+        sender: &Port,
+        wire: &Arc<Wire>,
+        lane: &Segment,
+        geometry: Geometry,
+    ) -> Result<Self> {
+        let context = jetty.send_jfc().jfce().context().clone();
+        Ok(Self {
+            jetty,
+            depth: QueueConfig::new(&context).send_depth.min(SEND_DEPTH),
+            target: context.import_jetty(&sender.jetty)?,
+            feedback: context.import_segment(&sender.segment)?,
+            wire: wire.clone(),
+            pulls: VecDeque::new(),
+            first_number: 0,
+            first_uncut: 0,
+            in_flight: VecDeque::new(),
+            to_post: VecDeque::new(),
+            done: VecDeque::new(),
+            fetches: Fetches::default(),
+            receipts: Receipts::default(),
+            helped: help::pays(&context, wire).then(|| (lane.clone(), geometry.helped_word())),
+            job: None,
+            asker: Asker::default(),
+            failures: 0,
+            failure: None,
+            is_blind: false,
+            withheld: Vec::new(),
+            imports: Imports::new(&context, wire.task()),
+            spares: Spares::new(&context, Access::ReadWrite, wire.task()),
+            context,
+        })
     }
 
     /// Replaces the receives that wake-ups have used.
     pub fn restock(&mut self) -> Result<()> {
-        while self.jetty.poll_receive()?.is_some() {}
-        while self.jetty.jfr().room() > 0 {
-            self.jetty.post_receive(0, Buffers::None)?;
-        }
-        Ok(())
+        restock(&mut self.jetty)
     }
 
-    /// Has the next wake-up raise an event.
+    /// Has the next wake-up, and the next piece of a pull, raise an event.
     pub fn arm(&mut self) -> Result<()> {
         self.restock()?;
-        Ok(self.jetty.arm_receive()?)
-    }
-
-    /// Writes `head` to the sender. It may be lost: a sender that needs it asks on the socket.
-    pub fn report(&mut self, head: u64) {
-        if self.jetty.in_flight() == self.depth && self.reap().is_err() {
-            return;
+        if self.job.is_some() {
+            self.asker.wait(true, &self.wire);
         }
-        let word = head.to_ne_bytes();
-        let request = Request::write(&self.target, &word, &self.feedback, 0);
-        let _ = self.jetty.post(request.order(Order::Strong).unsignalled());
+        // Also while there is no pull, since the last look before the sleep may begin one.
+        Ok(self.jetty.arm()?)
     }
 
-    /// Adds a large message to those to be fetched, unless it is known already.
-    pub fn want(&mut self, offer: Offer) -> Result<()> {
-        if offer.serial < self.next_serial {
-            return Ok(());
+    /// Writes a word to the sender. It may be lost: a sender that needs it asks on the socket.
+    pub fn report(&mut self, offset: usize, word: u64) {
+        if self.jetty.in_flight() == self.depth {
+            self.reap();
         }
-        let held = self.wanted.iter().map(|it| it.len).chain(self.fetch.iter().map(|it| it.len));
-        let held = held.chain(self.landed.iter().map(|it| it.1));
-        let (count, bytes) =
-            held.fold((1, offer.len), |(count, bytes), len| (count + 1, bytes + len));
-        if offer.serial > self.next_serial || count > MAX_OFFERS || (count > 1 && bytes > BUDGET) {
-            return Err(Error::Protocol("large messages out of order, or too many"));
+        let _ = self.write(offset, &word.to_ne_bytes());
+    }
+
+    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let request = Request::write(&self.target, bytes, &self.feedback, offset);
+        Ok(self.jetty.post(request.order(Order::Strong).unsignalled())?)
+    }
+
+    /// Tells the sender that its offer has been dealt with.
+    pub fn acknowledge(&mut self, slot: u16) {
+        let (word, offset) = self.receipts.issue(slot, &self.wire);
+        self.report(offset, word);
+    }
+
+    pub fn pull(&mut self, mut offer: Offer, parts: Parts, tag: Option<u64>) {
+        offer.helps &= self.helped.is_some() && tag.is_some();
+        let mut pull = Pull::new(offer, parts, tag, &self.context);
+        pull.offer.helps = pull.suits_help(&self.context) && self.asker.is_hopeful();
+        self.pulls.push_back(pull);
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.pulls.is_empty() || (self.failure.is_none() && self.fetches.is_pending())
+    }
+
+    /// Does a bounded piece of pulling. True if anything has changed.
+    pub fn step(&mut self) -> bool {
+        if self.failure.is_none()
+            && let Err(error) = self.request_pieces()
+        {
+            self.fail(error);
         }
-        self.wanted.push_back(offer);
-        self.next_serial += 1;
-        Ok(())
-    }
-
-    /// Like [`want`](Self::want), and tells the sender once it is here.
-    pub fn want_for_sender(&mut self, offer: Offer, socket: &Socket) -> Result<()> {
-        self.want(offer)?;
-        self.acknowledge_below = self.acknowledge_below.max(offer.serial + 1);
-        if offer.serial < self.fetched {
-            Control::Fetched(self.fetched).send(socket);
+        let progress = self.reap() | self.see_to_job() | self.retire();
+        if !progress && self.job.is_some() && self.in_flight.is_empty() {
+            self.asker.wait(false, &self.wire);
         }
-        Ok(())
+        progress
     }
 
-    pub fn is_fetching(&self) -> bool {
-        self.failure.is_none() && (self.fetch.is_some() || !self.wanted.is_empty())
+    /// Ends the link, as the sender would otherwise wait for ever.
+    fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+        self.wire.shut_down();
     }
 
-    /// The oldest large message that is here, and its length.
-    pub fn take_landed(&mut self) -> Option<(Lendable, usize)> {
-        self.landed.pop_front()
-    }
-
-    pub fn fetched(&self) -> u64 {
-        self.fetched
-    }
-
-    /// Does a bounded piece of fetching. True if any bytes arrived. An error is final.
-    pub fn step(&mut self, socket: &Socket) -> Result<bool> {
-        if let Some(error) = &self.failure {
-            return Err(error.clone());
-        }
-        let arrived = self.request_pieces().and_then(|()| self.reap());
-        self.failure = arrived.as_ref().err().cloned();
-        if let Some(Fetch { landing, len, .. }) = self.fetch.take_if(|fetch| fetch.missing == 0) {
-            self.landed.push_back((landing, len));
-            self.fetched += 1;
-            if self.fetched <= self.acknowledge_below {
-                Control::Fetched(self.fetched).send(socket);
-            }
-            return Ok(true);
-        }
-        arrived
-    }
-
-    fn piece_len(&self) -> usize {
-        self.context.limits().max_read.min(STEP)
+    fn pull_of(&mut self, piece: &Piece) -> &mut Pull {
+        &mut self.pulls[(piece.pull - self.first_number) as usize]
     }
 
     fn request_pieces(&mut self) -> Result<()> {
-        if self.fetch.is_none()
-            && let Some(Offer { len, segment, .. }) = self.wanted.pop_front()
+        let mut bytes: usize = self.in_flight.iter().map(|piece| piece.from.len).sum();
+        while bytes < STEP
+            && let Some(mut piece) = self.next_piece()?
         {
-            let (source, landing) = (self.import(segment)?, self.spares.take(len.max(1))?);
-            self.fetch =
-                Some(Fetch { source, landing, len, next: 0, failed: Vec::new(), missing: len });
-        }
-        let piece = self.piece_len();
-        let Some(fetch) = &mut self.fetch else { return Ok(()) };
-        // The software device does a READ within its post, so the bytes in flight bound a step.
-        let in_flight = |fetch: &Fetch| fetch.missing - (fetch.len - fetch.next);
-        while !fetch.failed.is_empty() || (fetch.next < fetch.len && in_flight(fetch) < 2 * STEP) {
-            let offset = fetch.failed.last().copied().unwrap_or(fetch.next);
-            let end = fetch.len.min(offset + piece);
-            let into = fetch.landing.segment().range(offset..end);
-            let request = Request::read(&self.target, into, &fetch.source, offset);
-            match self.jetty.post(request.tag(offset as u64)) {
-                Err(urma::Refused { error: urma::Error::QueueFull, .. }) => break,
+            let (source, len) = (self.imports.get(&piece.from.segment)?, piece.from.len);
+            let pull = &self.pulls[(piece.pull - self.first_number) as usize];
+            let into = match pull.segment(piece.part, &self.context) {
+                Some(segment) => segment.range(piece.offset..piece.offset + len),
+                None => {
+                    let bounce = piece.bounce.insert(self.spares.take(SHORT_PIECE)?);
+                    bounce.segment_on(&self.context, true).expect("it is the link's").range(0..len)
+                }
+            };
+            match self.jetty.post(Request::read(&self.target, into, &source, piece.from.offset)) {
+                Err(urma::Refused { error: urma::Error::QueueFull, .. }) => {
+                    self.to_post.push_front(piece);
+                    break;
+                }
                 posted => posted?,
             }
-            if fetch.failed.pop().is_none() {
-                fetch.next = end;
-            }
+            bytes += len;
+            self.in_flight.push_back(piece);
         }
         Ok(())
     }
 
-    /// Takes completions. True if any bytes arrived.
-    fn reap(&mut self) -> Result<bool> {
-        let mut arrived = false;
-        while let Some(completion) = self.jetty.poll_send()? {
-            let (Operation::Read, Some(fetch)) = (completion.operation, &mut self.fetch) else {
+    fn next_piece(&mut self) -> Result<Option<Piece>> {
+        self.see_to_job();
+        if let Some(piece) = self.to_post.pop_front() {
+            return Ok(Some(piece));
+        }
+        loop {
+            if self.first_uncut == self.pulls.len() {
+                let Some(offer) = self.fetches.wanted.pop_front() else { return Ok(None) };
+                let landing = self.spares.take(offer.len)?;
+                self.pull(offer, landing.into(), None);
+            }
+            let (number, has_room) = (
+                self.first_number + self.first_uncut as u64,
+                self.jetty.in_flight() + 3 <= self.depth,
+            );
+            let pull = &mut self.pulls[self.first_uncut];
+            if pull.offer.helps
+                && has_room
+                && self.job.is_none()
+                && let Some((piece, job)) = pull.cut_job(number, &self.context)
+            {
+                (self.job, self.asker.jobs) = (Some(piece), self.asker.jobs + 1);
+                self.write(JOB_WORD + WORD, job.as_bytes())?;
+                self.write(JOB_WORD, &self.asker.jobs.to_ne_bytes())?;
                 continue;
-            };
-            if completion.status == Status::SUCCESS {
-                fetch.missing -= completion.len;
-                (arrived, self.failures) = (true, 0);
-            } else {
-                fetch.failed.push(completion.tag as usize);
-                self.failures += 1;
-                if self.failures > MAX_RETRIES {
-                    return Err(match completion.status {
-                        // The sender has taken its memory away, or is gone.
-                        Status::NO_ANSWER | Status::REMOTE_ACCESS => Error::PeerLost,
-                        status => urma::Error::Failed(status).into(),
-                    });
-                }
+            }
+            let (limit, helps) = (self.context.limits().max_read, pull.offer.helps);
+            let longest = |direct| limit.min(if direct && !helps { STEP / 2 } else { SHORT_PIECE });
+            match pull.cut(number, &self.context, longest) {
+                None => self.first_uncut += 1,
+                piece => return Ok(piece),
             }
         }
-        Ok(arrived)
     }
 
-    /// The sender reuses its segments, so their imports are kept too.
-    fn import(&mut self, descriptor: SegmentDescriptor) -> Result<RemoteSegment> {
-        let known = self.imports.iter().position(|import| import.0 == descriptor);
-        let source = match known.and_then(|index| self.imports.remove(index)) {
-            Some((_, source)) => source,
-            None => self.context.import_segment(&descriptor)?,
-        };
-        if descriptor.size() <= BUDGET {
-            self.imports.push_back((descriptor, source.clone()));
-            trim(&mut self.imports, |import| import.0.size());
+    /// True if the sender has ended its job.
+    fn see_to_job(&mut self) -> bool {
+        let (Some(_), Some((lane, offset))) = (&self.job, &self.helped) else { return false };
+        let word = lane.atomic(*offset).map_or(0, |word| word.load(Acquire));
+        let Some(succeeded) = self.asker.outcome(word) else { return false };
+        match self.job.take() {
+            Some(piece) if succeeded => self.pull_of(&piece).missing -= piece.from.len,
+            failed => self.to_post.extend(failed),
         }
-        Ok(source)
+        true
     }
+
+    /// Takes completions. True if any was a piece's.
+    fn reap(&mut self) -> bool {
+        let mut any = false;
+        while !self.is_blind {
+            let status = match self.jetty.poll_send() {
+                Ok(Some(completion)) if completion.operation == Operation::Read => {
+                    completion.status
+                }
+                Ok(Some(_)) => continue,
+                Ok(None) => break,
+                Err(error) => {
+                    self.is_blind = true;
+                    self.fail(error.into());
+                    break;
+                }
+            };
+            let Some(piece) = self.in_flight.pop_front() else { continue };
+            any = true;
+            if status == Status::SUCCESS {
+                self.failures = 0;
+                let (pull, len) = (self.pull_of(&piece), piece.from.len);
+                if let Some(bounce) = &piece.bounce {
+                    pull.parts[piece.part][piece.offset..][..len].copy_from_slice(&bounce[..len]);
+                }
+                pull.missing -= len;
+                continue;
+            }
+            self.to_post.push_back(piece);
+            self.failures += 1;
+            if self.failures > MAX_RETRIES {
+                self.fail(match status {
+                    // The sender has taken its memory away, or is gone.
+                    Status::NO_ANSWER | Status::REMOTE_ACCESS => Error::PeerLost,
+                    status => urma::Error::Failed(status).into(),
+                });
+            }
+        }
+        any
+    }
+
+    /// Ends the pulls that are whole, in order, and after a failure all that the device is done with.
+    fn retire(&mut self) -> bool {
+        let has_stopped = self.failure.is_some() && (self.in_flight.is_empty() || self.is_blind);
+        let (first, mut is_broken) = (self.first_number, false);
+        while let Some(mut pull) = self.pulls.pop_front_if(|pull| pull.missing == 0 || has_stopped)
+        {
+            is_broken |= pull.missing > 0;
+            pull.leases.end(&mut pull.parts);
+            if !is_broken {
+                self.acknowledge(pull.offer.slot);
+            } else if self.is_blind {
+                self.withheld.push(std::mem::take(&mut pull.parts));
+            } else if self.job.take_if(|job| job.pull == self.first_number).is_some() {
+                pull.parts.iter_mut().for_each(Part::move_out_of_reach);
+            }
+            self.first_number += 1;
+            self.first_uncut = self.first_uncut.saturating_sub(1);
+            let result = self.failure.clone().filter(|_| is_broken).map_or(Ok(()), Err);
+            match (pull.tag, pull.parts) {
+                (Some(tag), parts) => {
+                    self.done.push_back(Pulled { tag, parts, len: pull.len, result })
+                }
+                (None, Parts::One(Part::Shared(landing))) if !is_broken => {
+                    self.fetches.landed.push_back(landing)
+                }
+                (None, _) => {}
+            }
+        }
+        if has_stopped {
+            self.job = None;
+        }
+        self.first_number > first
+    }
+}
+
+impl Drop for Courier {
+    fn drop(&mut self) {
+        self.pulls
+            .iter_mut()
+            .map(|pull| &mut pull.parts)
+            .chain(&mut self.withheld)
+            .for_each(Parts::retire);
+    }
+}
+
+fn restock(jetty: &mut Jetty) -> Result<()> {
+    while jetty.poll_receive()?.is_some() {}
+    while jetty.jfr().room() > 0 {
+        jetty.post_receive(0, Buffers::None)?;
+    }
+    Ok(())
 }

@@ -5,46 +5,65 @@ use std::sync::Arc;
 
 use crate::urma;
 
-/// The result of a call on a queue.
+/// The result of a call on a queue, ring or endpoint.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call on a queue failed.
+/// Why a call on a queue, ring or endpoint failed.
+///
+/// A call that was to send something has delivered nothing, unless the error is
+/// [`Unconfirmed`](Self::Unconfirmed).
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// There is no room, and the call was not to wait. The item was not enqueued.
-    #[error("the queue is full")]
+    /// There is no room, and the call was not to wait.
+    #[error("there is no room")]
     Full,
-    /// There is no item, and the call was not to wait.
-    #[error("the queue is empty")]
+    /// Nothing has arrived, and the call was not to wait.
+    #[error("nothing has arrived")]
     Empty,
-    /// The time ran out. No item was enqueued or dequeued, and the call can be repeated.
+    /// The time ran out, and the call can be repeated.
     #[error("timed out")]
     TimedOut,
-    /// The owner closed the queue.
-    #[error("the queue's owner has closed it")]
+    /// The other end has been closed.
+    #[error("the other end has been closed")]
     Closed,
-    /// The peer died, or went away without ending its stream.
-    #[error("the peer died, or went away without closing the queue")]
+    /// The peer died, fell silent, or went away without ending its stream.
+    #[error("the peer died, fell silent, or went away without closing")]
     PeerLost,
-    /// Nobody listens on the name.
-    #[error("this user has no queue named {0:?} on this host")]
+    /// One of a queue's producers is lost, after the items that it completed. The queue goes on.
+    #[error("a producer died, fell silent, or went away without closing")]
+    ProducerLost,
+    /// It was sent, but for this reason nobody knows whether it arrived. After a time-out it is
+    /// still on its way.
+    #[error("it was sent, but is not known to have arrived: {0}")]
+    Unconfirmed(Box<Error>),
+    /// Nobody listens at the address.
+    #[error("nothing listens at {0:?}")]
     NotFound(String),
+    /// The host cannot be found, reached or listened on, or has another key.
+    #[error("cannot use {0}")]
+    Unreachable(String),
     /// Somebody listens on the name already.
-    #[error("a queue named {0:?} exists already")]
+    #[error("{0:?} exists already")]
     NameTaken(String),
-    /// The name cannot be used.
-    #[error("{0:?} is no queue name: it must have 1 to 64 bytes, and no '/'")]
+    /// The text is no [`Address`](super::Address).
+    #[error("{0:?} is neither NAME nor HOST:PORT/NAME, where NAME has 1 to 64 bytes and no '/'")]
     BadName(String),
-    /// The owner turned the connection down.
-    #[error("the queue's owner refused the connection: {0}")]
+    /// The listener turned the connection down.
+    #[error("the connection was refused: {0}")]
     Refused(String),
     /// The item is longer than any queue takes.
     #[error("an item of {0} bytes is beyond the limit of 1 GiB")]
     TooLarge(usize),
-    /// An argument makes no sense, or this end of the queue cannot do that.
+    /// The next item has this many bytes, which the buffer has no room for. It stays queued.
+    #[error("the buffer is too short for an item of {0} bytes")]
+    ShortBuffer(usize),
+    /// An argument makes no sense, or this end cannot do that.
     #[error("{0}")]
     Invalid(&'static str),
+    /// This kind of queue lacks the call.
+    #[error("this kind of queue does not support {0}")]
+    Unsupported(&'static str),
     /// The peer sent something that no wharfage of this version would.
     #[error("the peer broke the protocol: {0}")]
     Protocol(&'static str),

@@ -1,39 +1,43 @@
-//! The layout of a lane: a ring of frames in the receiver's memory.
+//! The layout of a lane: a ring in the receiver's memory, with or without frames.
 //!
 //! A frame is a header word and a body, padded to whole words. The WRITE of a body also zeroes the
 //! word after it, so the receiver never takes bytes of an earlier lap for the next header. A frame
 //! that starts near the end runs on into slack behind the ring, so none is split. Positions count
-//! bytes since the connection began.
+//! bytes since the connection began. A lane without frames has one word for the sender's position.
 
 use super::{Error, Result};
 
-/// The longest message.
-pub(crate) const MAX_MESSAGE: usize = 1 << 30;
 pub(super) const WORD: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     /// The body is the message.
     Eager = 1,
-    /// The body is an `Offer`, which says where to fetch the message.
+    /// The body is a note and an `Offer`, which says where to fetch the message.
     Offer = 2,
     /// The sender has no more.
     End = 3,
 }
 
-/// A frame's first word, which is never zero.
+/// A frame's first word, which is never zero: the kind, 24 bits of the protocol's, and the length.
 #[derive(Clone, Copy)]
 pub(super) struct Header(pub u64);
 
 impl Header {
     #[inline(always)]
-    pub fn new(kind: Kind, len: usize) -> Self {
-        Self((kind as u64) << 32 | len as u64)
+    pub fn new(kind: Kind, meta: u32, len: usize) -> Self {
+        debug_assert!(meta < 1 << 24);
+        Self((kind as u64) << 56 | u64::from(meta) << 32 | len as u64)
     }
 
     #[inline(always)]
     pub fn is(self, kind: Kind) -> bool {
-        self.0 >> 32 == kind as u64
+        self.0 >> 56 == kind as u64
+    }
+
+    #[inline(always)]
+    pub fn meta(self) -> u32 {
+        (self.0 >> 32) as u32 & 0xff_ffff
     }
 
     #[inline(always)]
@@ -49,18 +53,30 @@ pub(super) fn frame_size(len: usize) -> usize {
 }
 
 /// The sizes and offsets that follow from a lane's capacity.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Geometry {
     capacity: usize,
+    /// Where the words outside the ring begin.
+    words: u32,
+    framed: bool,
 }
 
 impl Geometry {
-    /// Rounds `capacity` up to a power of two.
-    pub fn new(capacity: usize) -> Result<Self> {
+    /// A lane of frames. Rounds `capacity` up to a power of two.
+    pub fn framed(capacity: usize) -> Result<Self> {
         if !(4 << 10..=1 << 30).contains(&capacity) {
-            return Err(Error::Invalid("a queue's capacity must be from 4 KiB to 1 GiB"));
+            return Err(BAD_CAPACITY);
         }
-        Ok(Self { capacity: capacity.next_power_of_two() })
+        let capacity = capacity.next_power_of_two();
+        Ok(Self { capacity, words: (capacity + capacity / 4 + 256) as u32, framed: true })
+    }
+
+    /// A lane without frames. A mebibyte more is allowed, for a protocol's own records.
+    pub fn raw(capacity: usize) -> Result<Self> {
+        if !(4 << 10..=1025 << 20).contains(&capacity) {
+            return Err(BAD_CAPACITY);
+        }
+        Ok(Self { capacity, words: capacity.next_multiple_of(128) as u32 + 128, framed: false })
     }
 
     #[inline(always)]
@@ -68,6 +84,11 @@ impl Geometry {
         self.capacity
     }
 
+    pub fn is_framed(self) -> bool {
+        self.framed
+    }
+
+    /// Where the frame at `position` is.
     #[inline(always)]
     pub(super) fn offset(self, position: u64) -> usize {
         position as usize & (self.capacity - 1)
@@ -83,7 +104,7 @@ impl Geometry {
     /// The word where a sender that found no room leaves the position that it needs.
     #[inline(always)]
     pub(super) fn wanted_word(self) -> usize {
-        self.capacity + self.max_body() + 256
+        self.words as usize
     }
 
     /// A word that nobody reads, for WRITEs made for their completion or immediate.
@@ -91,7 +112,20 @@ impl Geometry {
         self.wanted_word() + 128
     }
 
+    /// The sender's position, in a lane without frames.
+    #[inline(always)]
+    pub(super) fn tail_word(self) -> usize {
+        self.wanted_word() + 256
+    }
+
+    /// The word where the sender says that it has copied its share of a large message.
+    pub(super) fn helped_word(self) -> usize {
+        self.wanted_word() + 384
+    }
+
     pub(super) fn segment_size(self) -> usize {
-        self.scratch_word() + WORD
+        self.helped_word() + WORD
     }
 }
+
+const BAD_CAPACITY: Error = Error::Invalid("a capacity must be from 4 KiB to 1 GiB");

@@ -27,6 +27,10 @@ impl Lendable {
         &self.segment
     }
 
+    pub fn view(&self) -> View {
+        View(Self { segment: self.segment.clone(), ..*self })
+    }
+
     #[inline(always)]
     pub fn size(&self) -> usize {
         self.size
@@ -55,5 +59,16 @@ impl Lendable {
     pub fn word(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: the word is mapped, and aligned as the segment is.
         unsafe { AtomicU64::from_ptr(self.start(offset & !7, 8).cast()) }
+    }
+}
+
+/// Keeps a lane mapped, so that a frame can stay lent whatever becomes of its link.
+pub(crate) struct View(Lendable);
+
+impl View {
+    /// Bytes of a frame that has not been given back.
+    #[inline(always)]
+    pub fn bytes(&self, offset: usize, len: usize) -> &[u8] {
+        self.0.bytes(offset, len)
     }
 }

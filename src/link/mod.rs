@@ -1,27 +1,59 @@
 //! What the protocols share: connecting, framing, credits, large messages, sleeping and liveness.
 //!
-//! A [`Sender`] writes frames into its own lane in a [`Receiver`]'s memory. A control socket
-//! carries the descriptors, the requests to be woken, and the peer's end. `docs/architecture.md`
+//! A [`Link`] has a lane in either direction or in both. An [`Outlet`] writes into the lane, which
+//! lies in the memory of the [`Inlet`]; [`Sender`] and [`Receiver`] add frames and large messages. A
+//! control socket carries descriptors, requests to be woken, and the peer's end. `docs/links.md`
 //! gives the protocol.
 
 #![deny(unsafe_code)]
+#![allow(dead_code, unused_imports, reason = "the ring and tagged protocols are being added")]
 
+mod address;
 mod agent;
+mod buffer;
+mod connection;
 mod control;
 mod courier;
+mod dial;
 mod error;
+mod fetch;
+mod help;
+mod imports;
+mod inlet;
+mod inlet_task;
 mod lane;
+mod lease;
 #[allow(unsafe_code)]
 mod lend;
 mod listener;
+mod offer;
 mod offers;
 mod outbox;
+mod outlet;
+mod outlet_task;
+mod poller;
+mod pull;
+mod receipts;
 mod receiver;
 mod sender;
-mod sender_task;
+mod source;
+mod wire;
 
+pub use address::Address;
+pub use buffer::{Part, Parts, SharedBuffer};
+pub(crate) use connection::Link;
+pub(crate) use control::Protocol;
+pub(crate) use dial::Request;
 pub use error::{Error, Result};
-pub(crate) use lane::{Geometry, MAX_MESSAGE};
-pub(crate) use listener::Listener;
+pub(crate) use fetch::{Fetching, MAX_FETCH, MAX_FETCHED, MAX_FETCHED_BYTES};
+pub(crate) use inlet::{Ending, Inlet};
+pub(crate) use lane::Geometry;
+pub(crate) use lend::View;
+pub(crate) use listener::{Listener, Terms};
+pub(crate) use offer::{MAX_NOTE, MAX_OFFERS, Offer};
+pub(crate) use offers::Settled;
+pub(crate) use outlet::Outlet;
+pub(crate) use poller::{Poller, Waiter};
+pub(crate) use pull::{Pulled, Pulling};
 pub(crate) use receiver::{Arrival, Receiver};
 pub(crate) use sender::Sender;

@@ -1,178 +1,186 @@
-//! The sender's side of large messages. Each lies in a segment that the receiver READs, and its
-//! frame is only an [`Offer`].
+//! The sender's side of large messages: the memory that it keeps for each until its receipt comes.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Instant;
 
-use super::lane::MAX_MESSAGE;
-use super::lend::Lendable;
-use super::{Error, Result};
-use crate::urma::{Access, Context, SegmentDescriptor};
+use super::Result;
+use super::buffer::Parts;
+use super::control::FromOutlet;
+use super::help::{self, MIN_HELPED};
+use super::offer::{Extents, MAX_OFFERS, Offer};
+use super::outlet::{Outlet, TRUST_IN_WRITES};
+use super::receipts::{self, JOB_WORD};
+use super::source::Source;
+use crate::sync::{lock, try_lock};
 
-/// The most large messages that one lane holds.
-pub(super) const MAX_OFFERS: usize = 16;
-/// The most bytes that they have together, unless there is only one. It also bounds what each end
-/// keeps for reuse.
-pub(super) const BUDGET: usize = 64 << 20;
-
-#[derive(Clone, Copy)]
-pub(super) struct Offer {
-    /// Counts the lane's large messages from 0.
+/// An offer that has ended.
+#[derive(Debug)]
+pub(crate) struct Settled {
     pub serial: u64,
-    pub len: usize,
-    pub segment: SegmentDescriptor,
+    pub parts: Parts,
+    /// `Ok` if it was pulled or discarded. After `Closed` it was not; after another error, nobody
+    /// knows.
+    pub result: Result<()>,
 }
 
-impl Offer {
-    pub const LEN: usize = 16 + SegmentDescriptor::LEN;
-
-    pub fn to_bytes(self) -> [u8; Self::LEN] {
-        let mut bytes = [0; Self::LEN];
-        bytes[..8].copy_from_slice(&self.serial.to_le_bytes());
-        bytes[8..16].copy_from_slice(&(self.len as u64).to_le_bytes());
-        bytes[16..].copy_from_slice(&self.segment.to_bytes());
-        bytes
-    }
-
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let parse = || {
-            let (serial, rest) = bytes.split_first_chunk()?;
-            let (len, rest) = rest.split_first_chunk()?;
-            let (serial, len) = (u64::from_le_bytes(*serial), u64::from_le_bytes(*len) as usize);
-            let segment = SegmentDescriptor::from_bytes(rest).ok()?;
-            (len <= MAX_MESSAGE.min(segment.size())).then_some(Self { serial, len, segment })
-        };
-        parse().ok_or(Error::Protocol("a malformed offer of a large message"))
-    }
+struct Open {
+    serial: u64,
+    source: Source,
+    helps: bool,
 }
 
-/// Segments for large messages, kept for reuse: a fresh one costs a page fault for every page.
-pub(super) struct Spares {
-    context: Context,
-    access: Access,
-    free: VecDeque<Lendable>,
-}
-
-impl Spares {
-    pub fn new(context: &Context, access: Access) -> Self {
-        Self { context: context.clone(), access, free: VecDeque::new() }
-    }
-
-    pub fn take(&mut self, len: usize) -> Result<Lendable> {
-        let size = if len <= BUDGET { len.next_power_of_two() } else { len };
-        // The one used last is the likeliest to be in the cache.
-        let fitting = self.free.iter().rposition(|spare| spare.size() == size);
-        match fitting.and_then(|index| self.free.remove(index)) {
-            Some(spare) => Ok(spare),
-            None => Ok(Lendable::new(&self.context, size, self.access)?),
-        }
-    }
-
-    pub fn give_back(&mut self, spare: Lendable) {
-        if spare.size() <= BUDGET {
-            self.free.push_back(spare);
-            trim(&mut self.free, Lendable::size);
-        }
-    }
-}
-
-/// Drops the oldest entries of a cache until it is within its bounds.
-pub(super) fn trim<T>(cache: &mut VecDeque<T>, size: impl Fn(&T) -> usize) {
-    while cache.len() > MAX_OFFERS || cache.iter().map(&size).sum::<usize>() > BUDGET {
-        cache.pop_front();
-    }
-}
-
-struct Outstanding {
-    offer: Offer,
-    /// Where its frame ends.
-    end: u64,
-    /// `None` once it has been fetched.
-    memory: Option<Lendable>,
-    fetch_asked: bool,
-}
-
-/// The large messages that the receiver has not consumed.
+#[derive(Default)]
 pub(super) struct Offers {
-    outstanding: VecDeque<Outstanding>,
+    slots: Vec<Option<Open>>,
+    free_slots: Vec<u16>,
     next_serial: u64,
-    /// The memory of the message that is being written.
-    draft: Option<Lendable>,
-    spares: Spares,
+    /// How many receipts have been read.
+    seen: u64,
+    settled: VecDeque<Settled>,
+    /// `seen` when the socket was last asked for more.
+    asked_at: Option<u64>,
+    /// Since when no receipt has come.
+    quiet_since: Option<Instant>,
+    /// The serial, slot and frame of each offer that the receiver's agent could be asked to fetch,
+    /// and how many of them it is to be, once they have landed.
+    unasked: VecDeque<(u64, u16, Range<u64>)>,
+    to_ask: usize,
+    /// The last job seen, and whether the helper has yet to end it.
+    job: u64,
+    is_helping: bool,
 }
 
 impl Offers {
-    pub fn new(context: &Context) -> Self {
-        let spares = Spares::new(context, Access::Read);
-        Self { outstanding: VecDeque::new(), next_serial: 0, draft: None, spares }
+    #[inline]
+    pub fn open_count(&self) -> usize {
+        self.slots.len() - self.free_slots.len()
     }
 
-    /// The position that the receiver must reach before one of `len` bytes may be added.
-    pub fn needs_position(&self, len: usize) -> u64 {
-        let mut total = len;
-        let mut newest_first = self.outstanding.iter().rev().zip(2..);
-        let in_the_way = newest_first.find(|(it, count)| {
-            total += it.offer.len;
-            total > BUDGET || *count > MAX_OFFERS
+    pub fn is_full(&self) -> bool {
+        self.open_count() == MAX_OFFERS
+    }
+
+    /// Opens an offer, whose frame will be at `frame`.
+    pub fn open(
+        &mut self,
+        outlet: &Outlet,
+        source: Source,
+        extents: Extents,
+        frame: Range<u64>,
+    ) -> Offer {
+        let slot = self.free_slots.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() as u16 - 1
         });
-        in_the_way.map_or(0, |(it, _)| it.end)
-    }
-
-    pub fn start_draft(&mut self, len: usize) -> Result<()> {
-        self.discard_draft();
-        self.draft = Some(self.spares.take(len)?);
-        Ok(())
-    }
-
-    pub fn discard_draft(&mut self) {
-        if let Some(unused) = self.draft.take() {
-            self.spares.give_back(unused);
+        let (context, serial) = (outlet.poller.context(), self.next_serial);
+        let only = extents.get(0).filter(|only| extents.count() == 1 && only.len >= MIN_HELPED);
+        let only = only.filter(|_| {
+            !outlet.protocol.fetches_ahead() && help::pays(context, &outlet.shared.wire)
+        });
+        let helped = source.library_segment(context).zip(only);
+        if let Some((segment, only)) = helped {
+            let sources = &mut lock(&outlet.shared.helper).sources;
+            sources.resize(self.slots.len(), None);
+            sources[usize::from(slot)] = Some((segment.clone(), only.offset, only.len));
         }
-    }
-
-    pub fn draft(&self, len: usize) -> &[u8] {
-        self.draft.as_ref().map_or(&[], |draft| draft.bytes(0, len))
-    }
-
-    pub fn draft_mut(&mut self, len: usize) -> &mut [u8] {
-        self.draft.as_mut().map_or(&mut [], |draft| draft.bytes_mut(0, len))
-    }
-
-    /// Makes the draft an offer, whose frame will end at `end`.
-    pub fn offer_draft(&mut self, len: usize, end: u64) -> Offer {
-        let memory = self.draft.take().expect("a large message is reserved before it is committed");
-        let offer = Offer { serial: self.next_serial, len, segment: memory.segment().descriptor() };
+        let helps = helped.is_some();
+        self.slots[usize::from(slot)] = Some(Open { serial, source, helps });
         self.next_serial += 1;
-        self.outstanding.push_back(Outstanding {
-            offer,
-            end,
-            memory: Some(memory),
-            fetch_asked: false,
-        });
-        offer
-    }
-
-    /// Takes back the memory of messages that the receiver has fetched, or consumed.
-    pub fn settle(&mut self, head: u64, fetched: u64) {
-        for it in &mut self.outstanding {
-            if let Some(memory) = it.memory.take_if(|_| it.end <= head || it.offer.serial < fetched)
-            {
-                self.spares.give_back(memory);
-            }
+        if outlet.protocol.fetches_ahead() {
+            self.unasked.push_back((serial, slot, frame));
         }
-        while self.outstanding.pop_front_if(|it| it.end <= head).is_some() {}
+        Offer { serial, slot, helps, len: 0, extents }
     }
 
-    /// The bytes that are still only in this process, in so many messages.
-    pub fn unfetched(&self) -> impl Iterator<Item = usize> {
-        self.outstanding.iter().filter(|it| it.memory.is_some()).map(|it| it.offer.len)
+    fn settle(&mut self, outlet: &Outlet, slot: u16, result: Result<()>) {
+        // A receipt for no open offer can harm only the peer that sent it.
+        let Some(open) = self.slots.get_mut(usize::from(slot)).and_then(Option::take) else {
+            return;
+        };
+        self.free_slots.push(slot);
+        if open.helps {
+            lock(&outlet.shared.helper).sources[usize::from(slot)] = None;
+        }
+        let parts = open.source.into_parts(result.is_ok());
+        self.settled.push_back(Settled { serial: open.serial, parts, result });
     }
 
-    /// The offers whose fetching has not been asked for, each once.
-    pub fn take_unasked(&mut self) -> impl Iterator<Item = Offer> {
-        let unasked = self.outstanding.iter_mut().filter(|it| !it.fetch_asked);
-        unasked.map(|it| {
-            it.fetch_asked = true;
-            it.offer
-        })
+    /// Reads receipts, does a job for the receiver, and asks on the socket if that is overdue.
+    pub fn tend(&mut self, outlet: &mut Outlet) {
+        let (before, failure) = (self.seen, outlet.failure().cloned());
+        self.read_receipts(outlet);
+        if let Some(error) = failure {
+            (0..self.slots.len() as u16)
+                .for_each(|slot| self.settle(outlet, slot, Err(error.clone())));
+            return;
+        }
+        let job = outlet.feedback.word(JOB_WORD).load(Relaxed);
+        if (job != self.job || self.is_helping)
+            && let Some(mut helper) = try_lock(&outlet.shared.helper)
+        {
+            // The receiver turns to the agent, which meets the same failure.
+            self.is_helping = helper.step().is_ok() && helper.is_busy;
+            (self.job, self.quiet_since) = (helper.job, None);
+        }
+        if self.seen > before || self.open_count() == 0 {
+            self.quiet_since = None;
+        } else if self.quiet_since.get_or_insert_with(Instant::now).elapsed() >= TRUST_IN_WRITES {
+            self.insist(outlet);
+        }
+        self.ask_to_fetch(outlet);
+    }
+
+    fn read_receipts(&mut self, outlet: &Outlet) {
+        let shared = &outlet.shared;
+        let mut told = shared.has_receipts.load(Acquire).then(|| lock(&shared.receipts));
+        // No more than can be open, whatever the peer writes.
+        for _ in 0..self.open_count() {
+            let word = outlet.feedback.word(receipts::place(self.seen)).load(Acquire);
+            let from_socket = || told.as_mut()?.remove(&self.seen);
+            let Some(slot) = receipts::read(self.seen, word).or_else(from_socket) else { break };
+            self.seen += 1;
+            self.settle(outlet, slot, Ok(()));
+        }
+        if let Some(mut told) = told {
+            told.clear();
+            shared.has_receipts.store(false, Relaxed);
+        }
+    }
+
+    /// Has the next receipt sent on the socket, and the receiver's agent fetch what it can.
+    pub fn insist(&mut self, outlet: &mut Outlet) {
+        if self.open_count() > 0 && self.asked_at.replace(self.seen) != Some(self.seen) {
+            outlet.shared.wire.send(&FromOutlet::NeedReceipts(self.seen).into());
+        }
+        if std::mem::replace(&mut self.to_ask, self.unasked.len()) < self.unasked.len() {
+            outlet.seal();
+        }
+    }
+
+    fn ask_to_fetch(&mut self, outlet: &mut Outlet) {
+        let landed = if self.to_ask > 0 { outlet.landed().unwrap_or(0) } else { 0 };
+        while let Some((serial, slot, frame)) = self.unasked.front() {
+            if self.slots[usize::from(*slot)].as_ref().is_some_and(|open| open.serial == *serial) {
+                if self.to_ask == 0 || frame.end > landed {
+                    break;
+                }
+                let (serial, position) = (*serial, frame.start);
+                outlet.shared.wire.send(&FromOutlet::Fetch { serial, position }.into());
+            }
+            self.unasked.pop_front();
+            self.to_ask = self.to_ask.saturating_sub(1);
+        }
+    }
+
+    /// Whether the receiver has had a job done since `mark` was taken. Updates `mark`.
+    pub fn has_helped_since(&self, mark: &mut u64) -> bool {
+        std::mem::replace(mark, self.job) != self.job
+    }
+
+    #[inline]
+    pub fn take_settled(&mut self) -> Option<Settled> {
+        self.settled.pop_front()
     }
 }

@@ -13,12 +13,48 @@ pub(super) enum Post {
     /// The `len` bytes that follow the header at `position`, and then that header. The header is
     /// kept out of the sender's copy of the lane, where the frame before it needs a zero.
     Frames { position: u64, header: u64, len: u32 },
+    /// The `len` bytes at `offset` in a lane without frames, and then the position `end`.
+    Bytes { position: u64, end: u64, offset: u32, len: u32 },
     /// Zeroes the header at `offset`, ahead of frames at `position` that run into the slack.
     Clear { position: u64, offset: u32 },
     /// Sets a word outside the ring. It may be lost.
     Word { offset: u32, value: u64 },
     /// Wakes the receiver.
     Wake,
+}
+
+impl Post {
+    /// The sender's position before and after it, if it carries data.
+    fn span(&self) -> Option<(u64, u64)> {
+        match *self {
+            // The length leaves out the first header, and takes in the zero word after the last frame.
+            Self::Frames { position, len, .. } => Some((position, position + u64::from(len))),
+            Self::Bytes { position, end, .. } => Some((position, end)),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn start(
+        self,
+        on: &mut Publisher,
+        geometry: Geometry,
+        receipt: Option<u64>,
+    ) -> urma::Result<()> {
+        match self {
+            Self::Frames { position, header, len } => {
+                let at = geometry.offset(position);
+                on.publish(at + WORD..at + WORD + len as usize, at, header, receipt)
+            }
+            Self::Bytes { end, offset, len, .. } => {
+                let body = offset as usize..offset as usize + len as usize;
+                on.publish(body, geometry.tail_word(), end, receipt)
+            }
+            Self::Clear { offset, .. } => on.publish(0..0, offset as usize, 0, receipt),
+            Self::Word { offset, value } => on.publish(0..0, offset as usize, value, receipt),
+            Self::Wake => on.notify(geometry.scratch_word(), 0, receipt),
+        }
+    }
 }
 
 enum State {
@@ -76,24 +112,25 @@ impl Outbox {
         }
     }
 
-    /// Sends frames if nothing else needs seeing to. False if the caller must [`send`](Self::send).
+    /// Sends data if nothing else needs seeing to. False if the caller must [`send`](Self::send).
     #[inline(always)]
-    pub fn send_plainly(&mut self, position: u64, header: u64, len: usize) -> bool {
+    pub fn send_plainly(&mut self, post: Post) -> bool {
         let (1.., Some(publisher)) = (self.plain_posts, &mut self.publisher) else { return false };
         self.plain_posts -= 1;
-        let at = self.geometry.offset(position);
-        if let Err(error) = publisher.publish(at + WORD..at + WORD + len, at, header, None) {
+        if let Err(error) = post.start(publisher, self.geometry, None) {
             return self.break_down(error);
         }
-        self.log.push(Post::Frames { position, header, len: len as u32 });
+        self.log.push(post);
         true
     }
 
-    /// Sends frames. False if the caller must see [`progress`](Self::progress) succeed before it
+    /// Sends data. False if the caller must see [`progress`](Self::progress) succeed before it
     /// sends more.
-    pub fn send(&mut self, position: u64, header: u64, len: usize) -> Result<bool> {
-        self.add(Post::Frames { position, header, len: len as u32 });
-        if std::mem::take(&mut self.wake_armed) {
+    pub fn send(&mut self, post: Post) -> Result<bool> {
+        self.add(post);
+        if post.span().is_some_and(|(start, end)| start < end)
+            && std::mem::take(&mut self.wake_armed)
+        {
             self.add(Post::Wake);
         }
         self.progress()
@@ -160,19 +197,9 @@ impl Outbox {
         while self.unposted > 0 && self.log.len() - self.unposted < self.window {
             let index = self.log.len() - self.unposted;
             let (post, number) = (self.log[index], self.completed + index as u64 + 1);
-            let wanted = !matches!(post, Post::Frames { .. }) || number - self.receipt >= interval;
+            let wanted = post.span().is_none() || number - self.receipt >= interval;
             let receipt = wanted.then_some(number);
-            match post {
-                Post::Frames { position, header, len } => {
-                    let at = geometry.offset(position);
-                    publisher.publish(at + WORD..at + WORD + len as usize, at, header, receipt)
-                }
-                Post::Clear { offset, .. } => publisher.publish(0..0, offset as usize, 0, receipt),
-                Post::Word { offset, value } => {
-                    publisher.publish(0..0, offset as usize, value, receipt)
-                }
-                Post::Wake => publisher.notify(geometry.scratch_word(), 0, receipt),
-            }?;
+            post.start(publisher, geometry, receipt)?;
             self.unposted -= 1;
             self.receipt = receipt.unwrap_or(self.receipt);
         }
@@ -191,7 +218,7 @@ impl Outbox {
     /// Makes sure that a completion will cover all that is in the log.
     pub fn seal(&mut self) {
         let covered = self.unposted == 0 && self.receipt == self.logged();
-        if !covered && matches!(self.log.last(), Some(Post::Frames { .. })) {
+        if !covered && self.log.last().and_then(Post::span).is_some() {
             self.probe();
         }
     }
@@ -226,9 +253,9 @@ impl Outbox {
         self.wake_armed = end_of_frames(self.log.iter()).unwrap_or(self.landed) <= position;
         // One that follows that frame will do. More could outnumber the receives, and block the
         // send queue for as long as the receiver is away.
-        let latest = self.log.iter().rev().find(|post| match post {
-            Post::Frames { position: start, .. } => *start <= position,
-            other => matches!(other, Post::Wake),
+        let latest = self.log.iter().rev().find(|post| match post.span() {
+            Some((start, end)) => start <= position && start < end,
+            None => matches!(post, Post::Wake),
         });
         if !self.wake_armed && !matches!(latest, Some(Post::Wake)) {
             self.add(Post::Wake);
@@ -273,8 +300,7 @@ impl Outbox {
     /// Goes on, on a new send queue, with the first frames that the receiver does not have.
     pub fn resume(&mut self, publisher: Publisher, published: u64) -> Result<()> {
         let end = end_of_frames(self.log.iter()).unwrap_or(self.landed);
-        let resumes_there =
-            |post: &Post| matches!(post, Post::Frames { position, .. } if *position == published);
+        let resumes_there = |post: &Post| post.span().is_some_and(|span| span.0 == published);
         if published != end && !self.log.iter().any(resumes_there) {
             return Err(Error::Protocol("a position to resume from that was never sent"));
         }
@@ -284,7 +310,9 @@ impl Outbox {
         // A wake-up has to follow the frames again; a probe, to prove the new queue.
         let wake = self.log.iter().any(|post| matches!(post, Post::Wake));
         self.log.retain(|post| match *post {
-            Post::Frames { position, .. } | Post::Clear { position, .. } => position >= published,
+            Post::Frames { position, .. }
+            | Post::Bytes { position, .. }
+            | Post::Clear { position, .. } => position >= published,
             Post::Word { .. } | Post::Wake => false,
         });
         (self.unposted, self.receipt) = (self.log.len(), self.completed);
@@ -306,9 +334,5 @@ impl Outbox {
 }
 
 fn end_of_frames<'a>(posts: impl DoubleEndedIterator<Item = &'a Post>) -> Option<u64> {
-    // The length leaves out the first header, and takes in the zero word after the last frame.
-    posts.rev().find_map(|post| match *post {
-        Post::Frames { position, len, .. } => Some(position + u64::from(len)),
-        _ => None,
-    })
+    posts.rev().find_map(Post::span).map(|span| span.1)
 }

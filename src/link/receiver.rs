@@ -1,57 +1,22 @@
-//! The receiving end of a link, and the agent's work for it.
+//! Frames and large messages, out of an [`Inlet`].
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::agent::Pace;
-use super::control::{Address, Control, TURN, UNEXPECTED};
-use super::courier::Courier;
-use super::lane::{Geometry, Header, Kind, WORD, frame_size};
-use super::lend::Lendable;
-use super::offers::Offer;
-use super::{Error, Result};
-use crate::sync::{Event, Next, Socket, heavy_barrier, light_barrier, lock, try_lock};
-use crate::urma::{Access, Jfce, Segment};
-
-/// The value of `Shared::needed` while the sender waits for nothing.
-const NOBODY: u64 = u64::MAX;
-
-/// What the application's thread and the agent share.
-#[repr(align(128))]
-struct Shared {
-    /// Where the next frame is.
-    head: AtomicU64,
-    /// The position at which the sender wants `Room`.
-    needed: AtomicU64,
-    /// Whether the sender completed its connection.
-    ready: AtomicBool,
-    /// Whether the agent is to fetch large messages.
-    agent_fetches: AtomicBool,
-    /// Why the control socket ended.
-    ended: OnceLock<Error>,
-    /// The application only ever tries this lock, as the agent may be fetching under it.
-    courier: Mutex<Courier>,
-    socket: Arc<Socket>,
-}
-
-impl Shared {
-    fn tell_room_if_needed(&self) {
-        let (head, needed) = (self.head.load(Acquire), self.needed.load(Relaxed));
-        if head >= needed && self.needed.compare_exchange(needed, NOBODY, SeqCst, Relaxed).is_ok() {
-            Control::Room(head).send(&self.socket);
-        }
-    }
-}
+use super::fetch::Fetching;
+use super::inlet::{Ending, Inlet};
+use super::lane::{Header, Kind, WORD, frame_size};
+use super::offer::{MALFORMED, MAX_OFFER_FRAME, Offer};
+use super::pull::Pulling;
+use super::{Error, Parts, Result, SharedBuffer, View};
+use crate::sync::lock;
 
 /// What is next in a lane.
 pub(crate) enum Arrival {
     /// A message, which [`Receiver::message`] lends.
     Message,
+    /// A large message. [`Receiver::message`] lends its note.
+    Offer,
     Nothing,
-    /// More of a large message has arrived. Poll again without a pause.
-    Progress,
     /// The sender has ended its stream.
     End,
     /// The sender gave up before it had connected.
@@ -59,321 +24,199 @@ pub(crate) enum Arrival {
 }
 
 pub(crate) struct Receiver {
-    head: u64,
-    /// The body length of the frame at `head`, once it has been polled.
-    body_len: usize,
-    /// The position last written back.
-    reported: u64,
-    geometry: Geometry,
-    lane: Lendable,
-    /// The message at `head` and its length, if it is a large one.
-    large: Option<(Lendable, usize)>,
-    /// Whether the frame at `head` is an offer whose message is not here yet.
-    awaits_fetch: bool,
-    /// The position at which the sender was last asked for a wake-up.
-    slept_at: Option<u64>,
-    shared: Arc<Shared>,
+    /// That of the frame at the head, once it has been polled.
+    header: Header,
+    message_len: usize,
+    inlet: Inlet,
+    /// The offer at the head, until it is taken.
+    offer: Option<Offer>,
+    /// The pulls that have not been reported.
+    pulls: usize,
 }
 
 impl Receiver {
-    /// Answers a sender's `Hello`. The agent sets `news` when a poll would find something new.
-    pub(super) fn accept(
-        socket: Arc<Socket>,
-        sender: &Address,
-        geometry: Geometry,
-        jfce: &Jfce,
-        news: Arc<Event>,
-    ) -> Result<(Self, ReceiverTask)> {
-        let lane = Lendable::new(jfce.context(), geometry.segment_size(), Access::ReadWrite)?;
-        let courier = Courier::new(jfce, sender)?;
-        let address = Address { jetty: courier.descriptor(), segment: lane.segment().descriptor() };
-        let shared = Arc::new(Shared {
-            head: 0.into(),
-            needed: NOBODY.into(),
-            ready: false.into(),
-            agent_fetches: false.into(),
-            ended: OnceLock::new(),
-            courier: Mutex::new(courier),
-            socket,
-        });
-        let task = ReceiverTask {
-            welcome: Some(address),
-            shared: shared.clone(),
-            lane: lane.segment().clone(),
-            geometry,
-            news,
-            pace: Pace::default(),
-        };
-        let receiver = Self {
-            head: 0,
-            body_len: 0,
-            reported: 0,
-            geometry,
-            lane,
-            large: None,
-            awaits_fetch: false,
-            slept_at: None,
-            shared,
-        };
-        Ok((receiver, task))
+    pub fn new(inlet: Inlet) -> Result<Self> {
+        if !inlet.geometry.is_framed() {
+            return Err(Error::Protocol("a lane without frames"));
+        }
+        Ok(Self { header: Header(0), message_len: 0, inlet, offer: None, pulls: 0 })
+    }
+
+    pub fn inlet(&mut self) -> &mut Inlet {
+        &mut self.inlet
     }
 
     #[inline(always)]
-    fn header(&self) -> Header {
-        Header(self.lane.word(self.geometry.offset(self.head)).load(Acquire))
+    pub fn head(&self) -> u64 {
+        self.inlet.head
+    }
+
+    #[inline(always)]
+    fn offset(&self) -> usize {
+        self.inlet.geometry.offset(self.inlet.head)
     }
 
     /// The quick part of [`poll`](Self::poll): whether an eager message is next.
     #[inline(always)]
     pub fn poll_eager(&mut self) -> bool {
-        let header = self.header();
-        self.body_len = header.body_len();
-        header.is(Kind::Eager) && self.body_len <= self.geometry.max_body()
+        self.header = Header(self.inlet.lane.word(self.offset()).load(Acquire));
+        self.message_len = self.header.body_len();
+        self.header.is(Kind::Eager) && self.message_len <= self.inlet.geometry.max_body()
     }
 
     /// Looks at the lane. An error is final, and comes after all that the sender completed.
     #[inline]
     pub fn poll(&mut self) -> Result<Arrival> {
         // Read first: frames written before the end are then sure to be seen.
-        let ended = self.shared.ended.get().is_some();
+        let ended = self.inlet.ending().is_some();
         if self.poll_eager() {
             return Ok(Arrival::Message);
         }
-        if self.body_len == 0 && !ended && self.header().0 == 0 {
+        if self.header.0 == 0 && !ended {
             return Ok(Arrival::Nothing);
         }
-        self.poll_rare(ended)
+        self.poll_rare()
     }
 
     #[inline(never)]
-    fn poll_rare(&mut self, ended: bool) -> Result<Arrival> {
-        let header = self.header();
-        self.body_len = header.body_len();
-        let arrival = match header {
-            Header(0) => Arrival::Nothing,
-            _ if header.is(Kind::Eager) && self.body_len <= self.geometry.max_body() => {
-                Arrival::Message
+    fn poll_rare(&mut self) -> Result<Arrival> {
+        let (header, longest) = (self.header, self.inlet.geometry.max_body().min(MAX_OFFER_FRAME));
+        match (header, self.inlet.ending()) {
+            (Header(0), Some(Ending::Failed(error))) => Err(error.clone()),
+            (Header(0), _) => Ok(Arrival::Abandoned),
+            _ if header.is(Kind::Offer) && header.body_len() <= longest => {
+                let (offer, note_len) = Offer::parse(self.message())?;
+                (self.offer, self.message_len) = (Some(offer), note_len);
+                Ok(Arrival::Offer)
             }
-            _ if header.is(Kind::Offer) && self.body_len == Offer::LEN => {
-                match self.poll_offer()? {
-                    Some(arrival) => arrival,
-                    None => return Ok(Arrival::Nothing),
-                }
-            }
-            _ if header.is(Kind::End) => Arrival::End,
-            _ => return Err(Error::Protocol("a malformed frame")),
-        };
-        match (arrival, self.shared.ended.get().filter(|_| ended)) {
-            (Arrival::Nothing, Some(_)) if !self.shared.ready.load(Acquire) => {
-                Ok(Arrival::Abandoned)
-            }
-            (Arrival::Nothing, Some(error)) => Err(error.clone()),
-            (arrival, _) => Ok(arrival),
+            _ if header.is(Kind::End) => Ok(Arrival::End),
+            _ => Err(Error::Protocol("a malformed frame")),
         }
     }
 
-    /// `None` while the agent has the courier.
-    fn poll_offer(&mut self) -> Result<Option<Arrival>> {
-        if self.large.is_some() {
-            return Ok(Some(Arrival::Message));
-        }
-        self.awaits_fetch = true;
-        let Some(mut courier) = try_lock(&self.shared.courier) else { return Ok(None) };
-        self.large = courier.take_landed();
-        let mut progress = false;
-        if self.large.is_none() {
-            let mut offer = [0; Offer::LEN];
-            self.lane.segment().read(self.geometry.offset(self.head) + WORD, &mut offer)?;
-            courier.want(Offer::parse(&offer)?)?;
-            progress = courier.step(&self.shared.socket)?;
-            self.large = courier.take_landed();
-        }
-        self.awaits_fetch = self.large.is_none();
-        Ok(Some(match (&self.large, progress) {
-            (Some(_), _) => Arrival::Message,
-            (None, true) => Arrival::Progress,
-            (None, false) => Arrival::Nothing,
-        }))
-    }
-
-    /// The body length of the frame that a poll has found: for a large message, of its offer.
+    /// The protocol's bits in the frame that a poll has found.
     #[inline(always)]
-    pub fn body_len(&self) -> usize {
-        self.body_len
+    pub fn meta(&self) -> u32 {
+        self.header.meta()
     }
 
-    /// The message that a poll has found.
+    /// The message that a poll has found, or the note of the offer.
     #[inline(always)]
     pub fn message(&self) -> &[u8] {
-        match &self.large {
-            None => self.lane.bytes(self.geometry.offset(self.head) + WORD, self.body_len),
-            Some((landing, len)) => landing.bytes(0, *len),
-        }
+        self.inlet.bytes(self.offset() + WORD, self.message_len)
     }
 
-    /// Gives that message's room back to the sender.
+    /// The offset and the length of that in a [`view`](Self::view).
+    #[inline(always)]
+    pub fn place(&self) -> (usize, usize) {
+        (self.offset() + WORD, self.message_len)
+    }
+
+    pub fn view(&self) -> View {
+        self.inlet.view()
+    }
+
+    /// Gives that frame's room back to the sender.
     #[inline(always)]
     pub fn release(&mut self) {
-        let size = frame_size(self.body_len);
-        self.claim_lines(size);
-        self.head += size as u64;
-        // Also keeps the reads of the frame ahead of the WRITE that gives its room back, on Arm.
-        self.shared.head.store(self.head, Release);
-        // Pairs with the heavy barrier in `ReceiverTask::handle`.
-        light_barrier();
-        let wanted = self.lane.word(self.geometry.wanted_word()).load(Relaxed);
-        if self.head - self.reported >= self.geometry.max_body() as u64
-            || (self.reported < wanted && wanted <= self.head)
-            || self.head >= self.shared.needed.load(Relaxed)
-            || self.large.is_some()
-        {
-            self.report();
-        }
+        let (start, size) = (self.offset(), frame_size(self.header.body_len()));
+        // The header's line is claimed too, but the agent may be reading the header.
+        self.inlet.lane.word(start).store(self.header.0, Relaxed);
+        self.inlet.claim_lines(start + WORD, size - WORD);
+        self.inlet.advance(self.inlet.head + size as u64);
     }
 
-    /// Stores into each cache line of the frame at `head`, which removes the sender's copy. Next
-    /// lap its prefetcher fetches those lines ahead for writing, as it does not for lines that it
-    /// shares: on AMD EPYC, 14 ns a line instead of 71.
-    #[inline(always)]
-    fn claim_lines(&self, size: usize) {
-        let start = self.geometry.offset(self.head);
-        // The agent may be reading the header.
-        let header = self.lane.word(start);
-        header.store(header.load(Relaxed), Relaxed);
-        let mut line = (start | 63) + 1;
-        while line < start + size {
-            self.lane.word(line).store(0, Relaxed);
-            line += 64;
-        }
+    /// Goes on to the next frame, but keeps the room and the bytes of this one until
+    /// [`release_skipped`](Self::release_skipped). Release no other meanwhile.
+    pub fn skip(&mut self) {
+        self.inlet.head += frame_size(self.header.body_len()) as u64;
     }
 
-    #[inline(never)]
-    fn report(&mut self) {
-        let large = self.large.take();
-        if let Some(mut courier) = try_lock(&self.shared.courier) {
-            courier.report(self.head);
-            self.reported = self.head;
-            if let Some((landing, _)) = large {
-                courier.spares.give_back(landing);
+    pub fn release_skipped(&mut self) {
+        self.inlet.advance(self.inlet.head);
+    }
+
+    /// How many messages wait in the lane, and their bytes.
+    pub fn backlog(&self) -> (usize, usize) {
+        let (geometry, mut position) = (self.inlet.geometry, self.inlet.head);
+        let (mut count, mut bytes) = (0, 0usize);
+        while position - self.inlet.head < geometry.capacity() as u64 {
+            let at = geometry.offset(position);
+            let header = Header(self.inlet.lane.word(at).load(Acquire));
+            let len = match header.body_len() {
+                len if len > geometry.max_body() => break,
+                len if header.is(Kind::Eager) => len,
+                len if header.is(Kind::Offer) => {
+                    match Offer::parse(self.inlet.bytes(at + WORD, len)) {
+                        Ok((offer, note_len)) => offer.len + note_len,
+                        Err(_) => break,
+                    }
+                }
+                _ => break,
+            };
+            (count, bytes) = (count + 1, bytes.saturating_add(len));
+            position += frame_size(header.body_len()) as u64;
+        }
+        (count, bytes)
+    }
+
+    /// Takes the offer that a poll has found. It outlives its frame.
+    pub fn offer(&mut self) -> Result<Offer> {
+        self.offer.take().ok_or(MALFORMED)
+    }
+
+    /// Starts to move as much of a message as fits into `parts`.
+    /// [`poll_pulled`](Self::poll_pulled) does the work, and hands them back with `tag`.
+    pub fn pull(&mut self, offer: Offer, parts: Parts, tag: u64) {
+        self.pulls += 1;
+        lock(&self.inlet.shared.courier).pull(offer, parts, Some(tag));
+    }
+
+    /// Lets the sender have its memory back.
+    pub fn discard(&mut self, offer: Offer) {
+        lock(&self.inlet.shared.courier).acknowledge(offer.slot);
+    }
+
+    /// Does a bounded piece of pulling. Every pull ends, in the order begun, also if the link fails.
+    #[inline]
+    pub fn poll_pulled(&mut self) -> Pulling {
+        if self.pulls == 0 {
+            return Pulling::Nothing;
+        }
+        let mut courier = lock(&self.inlet.shared.courier);
+        let progress = courier.done.is_empty() && courier.step();
+        match courier.done.pop_front() {
+            Some(pulled) => {
+                self.pulls -= 1;
+                Pulling::Done(pulled)
             }
-        }
-        self.shared.tell_room_if_needed();
-    }
-
-    /// Leaves the large message that is next, if any, for the agent to fetch.
-    pub fn hand_over(&mut self) {
-        if self.awaits_fetch && !self.shared.agent_fetches.swap(true, SeqCst) {
-            self.shared.socket.task().wake();
+            None if progress => Pulling::Progress,
+            None => Pulling::Nothing,
         }
     }
 
-    /// Arranges to be woken by the next frame. Poll once more before sleeping. False if that could
-    /// not be arranged, so that the sleep must be short.
-    pub fn prepare_for_sleep(&mut self) -> Result<bool> {
-        self.hand_over();
-        let Some(mut courier) = try_lock(&self.shared.courier) else { return Ok(false) };
-        courier.arm()?;
-        if !self.awaits_fetch && self.slept_at.replace(self.head) != Some(self.head) {
-            Control::Sleeping(self.head).send(&self.shared.socket);
-        }
-        Ok(true)
+    /// Memory to pull into, which is reused once it is dropped.
+    pub fn landing(&self, len: usize) -> Result<SharedBuffer> {
+        let spares = lock(&self.inlet.shared.courier).spares.clone();
+        spares.take(len)
     }
-}
 
-impl Drop for Receiver {
-    fn drop(&mut self) {
-        let socket = &self.shared.socket;
-        socket.task().cancel();
-        Control::Bye(self.head).send(socket);
-        socket.shut_down();
-    }
-}
-
-/// The agent's work for a receiver.
-pub(super) struct ReceiverTask {
-    welcome: Option<Address>,
-    shared: Arc<Shared>,
-    lane: Segment,
-    geometry: Geometry,
-    news: Arc<Event>,
-    pace: Pace,
-}
-
-impl ReceiverTask {
-    /// Lets the sender start. By now the application must be able to find the receiver.
-    pub fn welcome(&mut self) {
-        if let Some(lane) = self.welcome.take() {
-            Control::Welcome(lane, self.geometry.capacity()).send(&self.shared.socket);
+    /// Does a bounded piece of fetching the offer that a poll has just found, for a protocol that
+    /// takes all in order. Once it is here, fetch no more until its frame is passed.
+    pub fn fetch(&mut self) -> Result<Fetching> {
+        let offer = self.offer()?;
+        let mut courier = lock(&self.inlet.shared.courier);
+        courier.fetches.want(offer)?;
+        let progress = courier.fetches.landed.is_empty() && courier.step();
+        match (courier.fetches.take(), &courier.failure) {
+            (Some(landing), _) => Ok(Fetching::Here(landing)),
+            (None, Some(error)) if !courier.is_busy() => Err(error.clone()),
+            (None, _) => Ok(if progress { Fetching::Progress } else { Fetching::Nothing }),
         }
     }
 
-    pub fn run(&mut self) -> Next {
-        self.serve().unwrap_or_else(|error| {
-            let _ = self.shared.ended.set(error);
-            self.shared.socket.shut_down();
-            self.news.set();
-            Next::Done
-        })
-    }
-
-    fn serve(&mut self) -> Result<Next> {
-        for _ in 0..TURN {
-            let Some(message) = Control::receive(&self.shared.socket)? else { break };
-            self.handle(message)?;
-        }
-        if !self.shared.agent_fetches.load(SeqCst) {
-            return Ok(Next::Idle);
-        }
-        let mut courier = lock(&self.shared.courier);
-        let before = courier.fetched();
-        let progress = courier.step(&self.shared.socket)?;
-        let (landed, more) = (courier.fetched() > before, courier.is_fetching());
-        self.shared.agent_fetches.store(more, SeqCst);
-        drop(courier);
-        if landed || !more {
-            self.news.set();
-        }
-        let pause = self.pace.next(progress);
-        Ok(if more {
-            Next::After(if progress { Duration::ZERO } else { pause })
-        } else {
-            Next::Idle
-        })
-    }
-
-    fn handle(&mut self, message: Control) -> Result<()> {
-        let shared = &self.shared;
-        match message {
-            Control::Ready => shared.ready.store(true, Release),
-            Control::NeedRoom(position) => {
-                shared.needed.store(position, Relaxed);
-                heavy_barrier();
-                shared.tell_room_if_needed();
-            }
-            Control::Fetch(offer) => {
-                lock(&shared.courier).want_for_sender(offer, &shared.socket)?;
-                shared.agent_fetches.store(true, SeqCst);
-            }
-            Control::Restarted => {
-                // A wake-up that failed may have used a receive.
-                lock(&shared.courier).restock()?;
-                Control::Resume(self.end_of_published()?).send(&shared.socket);
-            }
-            _ => return Err(UNEXPECTED),
-        }
-        Ok(())
-    }
-
-    /// The sender has stopped, so the lane is not changing.
-    fn end_of_published(&self) -> Result<u64> {
-        let head = self.shared.head.load(Acquire);
-        let mut position = head;
-        while position - head < self.geometry.capacity() as u64 {
-            match Header(self.lane.atomic(self.geometry.offset(position))?.load(Acquire)) {
-                Header(0) => return Ok(position),
-                header => position += frame_size(header.body_len()) as u64,
-            }
-        }
-        Err(Error::Protocol("a lane with no end"))
+    /// Has the poller woken by the next frame, or piece of a pull. Look once more before sleeping.
+    pub fn arm(&mut self) -> Result<()> {
+        self.inlet.arm(self.inlet.head)
     }
 }

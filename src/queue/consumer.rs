@@ -1,264 +1,190 @@
-//! The owner's end: serves the producers' lanes in turn.
+//! A consumer that has attached: it asks the owner for items, and acknowledges each as it is dropped.
 
-use std::fmt;
-use std::ops::Deref;
 use std::time::Duration;
 
-use super::respite::Respite;
+use zerocopy::IntoBytes;
+
+use super::backend::Source;
+use super::protocol::{Demand, Label, MALFORMED, NUMBER_LEN, Verdict};
+use super::stats::{Meter, Stage};
 use super::{Error, Result};
-use crate::link::{Arrival, Listener, Receiver};
-use crate::sync::{Spinner, Wait};
+use crate::link::{Arrival, Fetching, Link, Receiver, Sender, SharedBuffer, Waiter};
+use crate::sync::Wait;
 
-/// How many small items a producer delivers before the next one has its turn.
-const TURN: usize = 64;
-/// The longest sleep while a lane cannot promise a wake-up.
-const NAP: Duration = Duration::from_millis(1);
+/// What the owner gets for its answer when the caller is not to wait for an item.
+const ANSWER_TIME: Duration = Duration::from_secs(1);
+/// What it gets after a wait has run out, so that no item is left with a consumer that has given up.
+const GRACE: Duration = Duration::from_millis(100);
 
-struct Lane {
-    receiver: Receiver,
-    producer: u64,
+/// The item at the head of the lane.
+struct Current {
+    large: Option<SharedBuffer>,
+    context_len: usize,
+    is_redelivered: bool,
 }
 
-/// An item, lent where it arrived. Dropping it frees its room.
-pub struct Item<'a>(&'a mut Lane);
-
-impl Item<'_> {
-    /// Which producer enqueued it. They are numbered from 0 as they connect.
-    #[inline]
-    pub fn producer(&self) -> u64 {
-        self.0.producer
-    }
-}
-
-impl Deref for Item<'_> {
-    type Target = [u8];
-
-    #[inline(always)]
-    fn deref(&self) -> &[u8] {
-        self.0.receiver.message()
-    }
-}
-
-impl AsRef<[u8]> for Item<'_> {
-    #[inline]
-    fn as_ref(&self) -> &[u8] {
-        self
-    }
-}
-
-impl Drop for Item<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.receiver.release();
-    }
-}
-
-impl fmt::Debug for Item<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Item")
-            .field("producer", &self.producer())
-            .field("len", &self.len())
-            .finish()
-    }
-}
-
-enum Found {
-    /// In the lane whose turn it is.
+enum Step {
     Item,
-    Nothing,
-    /// Nothing yet, but there is work for the next look.
+    Verdict(Verdict),
     Progress,
-    End,
+    Waits(Stage),
 }
 
 pub(super) struct Consumer {
-    lanes: Vec<Lane>,
-    turn: usize,
-    left_in_turn: usize,
-    respite: Respite,
-    connected: u64,
-    /// How many more producers must go before the stream can end.
-    awaited: usize,
-    // Last, as it keeps the agent running.
-    listener: Listener,
+    receiver: Receiver,
+    demands: Sender,
+    prefetch: u32,
+    current: Option<Current>,
+    /// Whether the demand that has not been answered, if any, is patient.
+    demand: Option<bool>,
+    pub dequeued: u64,
+    pub redelivered: u64,
+    pub meter: Meter,
 }
 
 impl Consumer {
-    pub fn new(listener: Listener, awaited: usize) -> Self {
-        Self {
-            lanes: Vec::new(),
-            turn: 0,
-            left_in_turn: 0,
-            respite: Respite::default(),
-            connected: 0,
-            awaited,
-            listener,
-        }
+    pub fn new(link: Link, prefetch: u32) -> Result<Self> {
+        let (outlet, mut inlet) = link.outlet.zip(link.inlet).ok_or(MALFORMED)?;
+        inlet.set_report_interval(1);
+        Ok(Self {
+            receiver: Receiver::new(inlet)?,
+            demands: Sender::new(outlet)?,
+            prefetch,
+            current: None,
+            demand: None,
+            dequeued: 0,
+            redelivered: 0,
+            meter: Meter::default(),
+        })
     }
 
-    /// Whether the lane whose turn it is has a small item.
-    #[inline(always)]
-    fn continues(&mut self) -> bool {
-        let ready = self.left_in_turn > 0
-            && self.lanes.get_mut(self.turn).is_some_and(|lane| lane.receiver.poll_eager());
-        if ready {
-            self.left_in_turn -= 1;
-        }
-        ready
+    fn ask(&mut self, count: u32, is_patient: bool, wait: Wait) -> Result<()> {
+        let (head, patience) = (self.receiver.inlet().head().into(), u32::from(is_patient).into());
+        let demand = Demand { head, count: count.into(), is_patient: patience };
+        self.demands.send(0, demand.as_bytes(), wait)?;
+        self.demand = Some(is_patient);
+        Ok(())
     }
 
-    /// The item that has been found in the lane whose turn it is.
-    #[inline(always)]
-    fn item(&mut self) -> Item<'_> {
-        let lane = &mut self.lanes[self.turn];
-        self.respite.count(lane.receiver.body_len());
-        Item(lane)
+    fn step(&mut self) -> Result<Step> {
+        // The owner says that it has closed on the other lane, and before the connection ends.
+        let closed = |it: &mut Sender, error| it.outlet().failure().cloned().unwrap_or(error);
+        let arrival = self.receiver.poll().map_err(|error| closed(&mut self.demands, error))?;
+        let (meta, len) = (self.receiver.meta(), self.receiver.place().1);
+        let (large, label) = match arrival {
+            Arrival::Nothing => return Ok(Step::Waits(Stage::Peer)),
+            Arrival::Message => (None, Label::parse(meta, len)?),
+            Arrival::Offer => {
+                let label = Label::parse(meta, len)?;
+                match self.receiver.fetch().map_err(|error| closed(&mut self.demands, error))? {
+                    Fetching::Here(landing) => (Some(landing), label),
+                    Fetching::Progress => return Ok(Step::Progress),
+                    Fetching::Nothing => return Ok(Step::Waits(Stage::Link)),
+                }
+            }
+            Arrival::End | Arrival::Abandoned => return Err(MALFORMED),
+        };
+        Ok(match label {
+            Label::Item { context_len, is_redelivered } => {
+                self.current = Some(Current { large, context_len, is_redelivered });
+                Step::Item
+            }
+            Label::Verdict(verdict) => {
+                self.receiver.release();
+                self.demand = None;
+                Step::Verdict(verdict)
+            }
+        })
     }
 
-    #[inline(always)]
-    pub fn next(&mut self, wait: Wait) -> Result<Option<Item<'_>>> {
-        let found = self.continues() || self.wait_for_item(wait)?;
-        Ok(found.then(|| self.item()))
+    /// Whether an item is here, without asking for one or reporting anything else.
+    pub fn next_if_ready(&mut self) -> bool {
+        let is_small = self.receiver.poll_eager()
+            && matches!(
+                Label::parse(self.receiver.meta(), self.receiver.place().1),
+                Ok(Label::Item { .. })
+            );
+        is_small && matches!(self.step(), Ok(Step::Item))
     }
 
-    #[inline(always)]
-    pub fn next_batch(
-        &mut self,
-        max: usize,
-        wait: Wait,
-        mut visit: impl FnMut(&[u8]),
-    ) -> Result<Option<usize>> {
-        if max == 0 {
-            return Ok(Some(0));
-        }
-        let Some(first) = self.next(wait)? else { return Ok(None) };
-        visit(&first);
-        drop(first);
-        let mut count = 1;
-        while count < max && (self.continues() || self.another_lane_continues()) {
-            visit(&self.item());
-            count += 1;
-        }
-        Ok(Some(count))
+    /// The frame's message or note: the item if it is small, the context, and the producer's number.
+    fn fields(&self) -> (&[u8], &[u8], &[u8]) {
+        let Some(current) = &self.current else { return (&[], &[], &[0; NUMBER_LEN]) };
+        let message = self.receiver.message();
+        let (rest, number) = message.split_at(message.len() - NUMBER_LEN);
+        let (small, context) = rest.split_at(rest.len() - current.context_len);
+        (current.large.as_deref().unwrap_or(small), context, number)
     }
 
-    /// Passes the turn to a lane with a small item. Ends and errors wait for the next call.
-    fn another_lane_continues(&mut self) -> bool {
-        self.accept();
-        let next = self.next_turn();
-        let ready = self.lanes[next].receiver.poll_eager();
-        if ready {
-            (self.turn, self.left_in_turn) = (next, TURN - 1);
-        }
-        ready
-    }
-
-    fn next_turn(&self) -> usize {
-        if self.turn + 1 < self.lanes.len() { self.turn + 1 } else { 0 }
-    }
-
-    /// False at the end of the stream.
-    #[inline(never)]
-    fn wait_for_item(&mut self, mut wait: Wait) -> Result<bool> {
-        let (mut spinner, mut longest_sleep) = (Spinner::default(), None);
+    fn wait_for_item(&mut self, wait: Wait) -> Result<bool> {
+        let mut waiter = Waiter::new(if wait == Wait::No { ANSWER_TIME.into() } else { wait });
+        // Once it is, the answer to a demand of this call ends the call.
+        let (mut is_late, mut has_asked) = (wait == Wait::No, false);
         loop {
-            match self.look()? {
-                Found::Item => return Ok(true),
-                Found::End => return Ok(false),
-                Found::Progress => (spinner, longest_sleep) = (Spinner::default(), None),
-                Found::Nothing if self.respite.take() => continue,
-                Found::Nothing => {
-                    wait = wait.start();
-                    if spinner.spin(wait) {
-                        continue;
-                    }
-                    // One look comes between preparing and sleeping, and one after the sleep.
-                    match longest_sleep.take() {
-                        _ if wait.expired() => {}
-                        None => longest_sleep = Some(self.prepare_for_sleep()?),
-                        Some(longest) => {
-                            // That look may have begun a fetch, whose end wakes nobody.
-                            self.hand_over();
-                            self.listener.sleep(wait.at_most(longest).into())?;
-                            continue;
-                        }
-                    }
+            if self.demand.is_none() {
+                self.ask(self.prefetch, !is_late, waiter.rest())?;
+                has_asked = true;
+            } else if is_late && self.demand == Some(true) && !self.receiver.poll_eager() {
+                self.ask(0, false, waiter.rest())?;
+            }
+            let (paused, stage) = match self.step()? {
+                Step::Item => return Ok(true),
+                Step::Verdict(Verdict::EndOfStream) => return Ok(false),
+                Step::Verdict(Verdict::ProducerLost) => return Err(Error::ProducerLost),
+                Step::Verdict(Verdict::More) if is_late && (has_asked || wait != Wait::No) => {
+                    return Err(if wait == Wait::No { Error::Empty } else { Error::TimedOut });
                 }
-            }
-            wait = wait.start();
-            if wait.expired() {
-                self.hand_over();
-                return Err(if wait == Wait::No { Error::Empty } else { Error::TimedOut });
-            }
-        }
-    }
-
-    fn hand_over(&mut self) {
-        self.lanes.iter_mut().for_each(|lane| lane.receiver.hand_over());
-    }
-
-    /// Looks at each lane once, starting with the next one.
-    fn look(&mut self) -> Result<Found> {
-        let mut found = Found::Nothing;
-        self.accept();
-        let mut unseen = self.lanes.len();
-        while unseen > 0 {
-            unseen -= 1;
-            self.turn = self.next_turn();
-            match self.lanes[self.turn].receiver.poll() {
-                Ok(Arrival::Message) => {
-                    self.left_in_turn = TURN - 1;
-                    return Ok(Found::Item);
+                Step::Verdict(Verdict::More) => continue,
+                Step::Progress => (waiter.progressed(), Stage::Link),
+                Step::Waits(stage) => {
+                    let must_arm = waiter.pause(self.demands.poller());
+                    (must_arm.and_then(|it| if it { self.receiver.arm() } else { Ok(()) }), stage)
                 }
-                Ok(Arrival::Nothing) => {}
-                Ok(Arrival::Progress) => found = Found::Progress,
-                Ok(Arrival::Abandoned) => self.remove_lane(false),
-                Ok(Arrival::End) => self.remove_lane(true),
-                Err(error) => {
-                    self.remove_lane(true);
-                    return Err(error);
+            };
+            self.meter.lap(stage);
+            match paused {
+                Err(Error::TimedOut) if !is_late => {
+                    (waiter, is_late) = (Waiter::new(GRACE.into()), true)
                 }
+                other => other?,
             }
         }
-        if self.lanes.is_empty() && self.awaited == 0 {
-            // A producer may have connected just before the last one finished.
-            self.accept();
-            return if self.lanes.is_empty() { Ok(Found::End) } else { self.look() };
+    }
+}
+
+impl Source for Consumer {
+    fn next(&mut self, wait: Wait) -> Result<bool> {
+        if self.current.is_some() {
+            return Ok(true);
         }
-        Ok(found)
+        self.meter.start();
+        let found = self.wait_for_item(wait);
+        self.meter.lap(Stage::Own);
+        found
     }
 
-    #[inline]
-    fn accept(&mut self) {
-        if !self.listener.has_waiting() {
-            return;
-        }
-        for receiver in self.listener.accept() {
-            self.lanes.push(Lane { receiver, producer: self.connected });
-            self.connected += 1;
+    fn item(&self) -> &[u8] {
+        self.fields().0
+    }
+
+    /// A consumer that panics has not dealt with its item.
+    fn release(&mut self) {
+        if let Some(current) = self.current.take_if(|_| !std::thread::panicking()) {
+            self.dequeued += 1;
+            self.redelivered += u64::from(current.is_redelivered);
+            self.receiver.release();
         }
     }
 
-    /// Drops the lane whose turn it is, and leaves the turn just before the one that followed it.
-    #[cold]
-    fn remove_lane(&mut self, was_producer: bool) {
-        self.lanes.remove(self.turn);
-        self.turn = self.turn.checked_sub(1).unwrap_or(self.lanes.len());
-        self.left_in_turn = 0;
-        self.awaited = self.awaited.saturating_sub(was_producer.into());
+    fn context(&self) -> &[u8] {
+        self.fields().1
     }
 
-    /// Returns the longest that it is safe to sleep.
-    fn prepare_for_sleep(&mut self) -> Result<Duration> {
-        self.listener.prepare_for_sleep()?;
-        // That has forgotten the news of any link made since the last look.
-        self.accept();
-        let mut longest = Duration::MAX;
-        for lane in &mut self.lanes {
-            if !lane.receiver.prepare_for_sleep()? {
-                longest = NAP;
-            }
-        }
-        Ok(longest)
+    fn producer(&self) -> u64 {
+        self.fields().2.try_into().map_or(0, u64::from_le_bytes)
+    }
+
+    fn is_redelivered(&self) -> bool {
+        self.current.as_ref().is_some_and(|it| it.is_redelivered)
     }
 }

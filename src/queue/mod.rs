@@ -1,68 +1,56 @@
-//! [`QueChan`]: a bounded, ordered, reliable queue between processes.
+//! [`QueChan`]: a bounded, ordered, reliable queue between processes and hosts.
 
 #![forbid(unsafe_code)]
 
+mod attachment;
+mod backend;
 mod consumer;
+mod customer;
+mod dequeue;
+mod enqueue;
+mod item;
+mod lanes;
+mod options;
+mod outgoing;
+mod owner;
 mod producer;
+mod protocol;
 mod respite;
+mod slot;
+mod stats;
+mod store;
 
 use std::fmt;
 use std::time::Duration;
 
+use attachment::Attachment;
+use backend::Backend;
 use consumer::Consumer;
-pub use consumer::Item;
-pub use producer::{Batch, Slot};
+pub use item::Item;
+pub use options::{AttachOptions, QueueOptions};
+pub use outgoing::{Outgoing, Receipt, Rejected};
+use owner::Owner;
+use producer::Producer;
+pub use slot::{Batch, Slot};
+pub use stats::{Depth, Stages, Stats};
 
-use crate::link::{self, Geometry, Listener, Sender};
+use crate::link::{self, Address};
 pub use crate::link::{Error, Result};
 use crate::sync::Wait;
 use crate::urma::Context;
 
 /// The longest item: 1 GiB.
-pub const MAX_ITEM: usize = link::MAX_MESSAGE;
+pub const MAX_ITEM: usize = link::MAX_FETCH;
+/// The longest context of an item.
+pub const MAX_CONTEXT: usize = 256;
+/// The most slices that an item is gathered from or scattered into.
+pub const MAX_SLICES: usize = 65_536;
 
-/// How an owner sets up its queue.
-#[derive(Clone, Debug)]
-pub struct QueueOptions {
-    capacity: usize,
-    producers: usize,
-}
+const TOO_MANY_SLICES: Error = Error::Invalid("an item can be in 65,536 slices at most");
 
-impl Default for QueueOptions {
-    fn default() -> Self {
-        Self { capacity: 256 << 10, producers: 1 }
-    }
-}
-
-impl QueueOptions {
-    /// The bytes that each producer can have in the queue: 4 KiB to 1 GiB, rounded up to a power of
-    /// two. The default is 256 KiB.
-    ///
-    /// An item takes 8 bytes more than its length, rounded up to a multiple of 8. Items longer than
-    /// a quarter of the capacity are kept apart: 16 at most, of 64 MiB together unless there is
-    /// only one.
-    #[must_use]
-    pub fn capacity(self, bytes: usize) -> Self {
-        Self { capacity: bytes, ..self }
-    }
-
-    /// How many producers must have come and gone before the stream can end. The default is 1; with
-    /// `usize::MAX` it never ends. It does not limit how many can attach.
-    #[must_use]
-    pub fn producers(self, count: usize) -> Self {
-        Self { producers: count, ..self }
-    }
-}
-
-enum Role {
-    Producer(Box<Sender>),
-    Owner(Box<Consumer>),
-    Closed,
-}
-
-/// One end of a queue. The owner [listens](Self::listen) under a name and dequeues; producers, in
-/// any process of the same user, [attach](Self::attach) and enqueue. Each producer's items arrive
-/// once and in order.
+/// One end of a queue. The queue lives with the owner, which [listens](Self::listen) at an address;
+/// others [attach](Self::attach). Every end can enqueue and dequeue. Each producer's items arrive
+/// once and in order, and each goes to one consumer.
 ///
 /// ```
 /// use wharfage::urma::Context;
@@ -85,171 +73,189 @@ enum Role {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct QueChan {
-    role: Role,
-    name: String,
+    // The paths of small items look at one of these two, and at nothing else.
+    producer: Option<Box<Producer>>,
+    owner: Option<Box<Owner>>,
+    consumer: Option<Box<Consumer>>,
+    /// `None` if the queue is not made of links, and is `backend`.
+    attachment: Option<Attachment>,
+    backend: Option<Box<dyn Backend>>,
+    address: String,
+    is_timed: bool,
+    slow_after: Option<Duration>,
     process: u32,
 }
 
 impl QueChan {
-    /// Creates a queue. The name has 1 to 64 bytes and no `/`, and lasts as long as this handle.
-    pub fn listen(context: &Context, name: &str) -> Result<Self> {
-        Self::listen_with(context, name, &QueueOptions::default())
+    /// Creates a queue at an [`Address`]: `name`, or `host:port/name` for other hosts. It lasts as
+    /// long as this handle.
+    pub fn listen(context: &Context, address: &str) -> Result<Self> {
+        Self::listen_with(context, address, &QueueOptions::default())
     }
 
     /// Creates a queue with chosen options.
-    pub fn listen_with(context: &Context, name: &str, options: &QueueOptions) -> Result<Self> {
-        let listener = Listener::bind(context, name, Geometry::new(options.capacity)?)?;
-        Ok(Self::new(Role::Owner(Box::new(Consumer::new(listener, options.producers))), name))
+    pub fn listen_with(context: &Context, address: &str, options: &QueueOptions) -> Result<Self> {
+        let owner = Owner::listen(context, &address.parse()?, options)?;
+        let (options, incarnation) = (AttachOptions::default(), owner.incarnation);
+        let mut queue = Self::new(owner.address().to_string());
+        queue.attachment = Some(Attachment { context: context.clone(), options, incarnation });
+        queue.owner = Some(Box::new(owner));
+        Ok(queue)
     }
 
     /// Attaches to a queue as a producer, waiting for it to be created if need be. With
     /// [`Wait::No`] an unknown name fails at once, and an owner has a second to answer.
-    pub fn attach(context: &Context, name: &str, wait: impl Into<Wait>) -> Result<Self> {
-        let sender = Sender::connect(context, name, wait.into())?;
-        Ok(Self::new(Role::Producer(Box::new(sender)), name))
+    pub fn attach(context: &Context, address: &str, wait: impl Into<Wait>) -> Result<Self> {
+        Self::attach_with(context, address, &AttachOptions::default(), wait)
     }
 
-    fn new(role: Role, name: &str) -> Self {
-        Self { role, name: name.into(), process: std::process::id() }
-    }
-
-    /// The queue's name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    #[inline(always)]
-    fn sender(&mut self) -> Result<&mut Sender> {
-        match &mut self.role {
-            Role::Producer(sender) => Ok(sender),
-            _ => Err(Error::Invalid("only a producer can enqueue; attach to the queue first")),
-        }
-    }
-
-    #[inline(always)]
-    fn consumer(&mut self) -> Result<&mut Consumer> {
-        match &mut self.role {
-            Role::Owner(consumer) => Ok(consumer),
-            _ => Err(Error::Invalid("only the queue's owner can dequeue")),
-        }
-    }
-
-    /// Copies `item` into the queue, waiting for room.
-    ///
-    /// On return the item is on its way, and needs no further call. Only the death of either end
-    /// can still lose it; [`flush`](Self::flush) waits until it is in the owner's memory.
-    #[inline]
-    pub fn enqueue(&mut self, item: &[u8]) -> Result<()> {
-        self.enqueue_timeout(item, Wait::Forever)
-    }
-
-    /// Like [`enqueue`](Self::enqueue), but fails with [`Error::TimedOut`] if there is no room in
-    /// time.
-    #[inline(always)]
-    pub fn enqueue_timeout(&mut self, item: &[u8], wait: impl Into<Wait>) -> Result<()> {
-        self.sender()?.send_copy(item, wait.into())
-    }
-
-    /// Like [`enqueue`](Self::enqueue), but fails with [`Error::Full`] instead of waiting.
-    #[inline]
-    pub fn try_enqueue(&mut self, item: &[u8]) -> Result<()> {
-        self.enqueue_timeout(item, Wait::No)
-    }
-
-    /// Lends room for an item of `len` bytes, to be written in place.
-    #[inline(always)]
-    pub fn reserve(&mut self, len: usize, wait: impl Into<Wait>) -> Result<Slot<'_>> {
-        Slot::reserve(self.sender()?, len, wait.into(), false)
-    }
-
-    /// Starts a batch: items that travel together, which is several times faster for small ones.
-    #[inline]
-    pub fn batch(&mut self) -> Result<Batch<'_>> {
-        Ok(Batch(self.sender()?))
-    }
-
-    /// Waits until all that was enqueued is in the owner's memory, where it outlives this process.
-    /// The owner need not be calling the library.
-    pub fn flush(&mut self, wait: impl Into<Wait>) -> Result<()> {
-        self.sender()?.flush(wait.into())
-    }
-
-    /// Ends this producer's stream, and [flushes](Self::flush). After a time-out it can be called
-    /// again; dropping the handle will not wait.
-    pub fn finish(&mut self, wait: impl Into<Wait>) -> Result<()> {
-        self.sender()?.finish(wait.into())
-    }
-
-    /// Lends the next item, waiting for one. Dropping the item frees its room.
-    ///
-    /// `None` is the end of the stream: every producer has finished, and there have been
-    /// [enough](QueueOptions::producers) of them. A producer that dies gives one
-    /// [`Error::PeerLost`], after the items that it completed; the others go on.
-    #[inline]
-    pub fn dequeue(&mut self) -> Result<Option<Item<'_>>> {
-        self.dequeue_timeout(Wait::Forever)
-    }
-
-    /// Like [`dequeue`](Self::dequeue), but fails with [`Error::TimedOut`] if nothing comes in time.
-    #[inline(always)]
-    pub fn dequeue_timeout(&mut self, wait: impl Into<Wait>) -> Result<Option<Item<'_>>> {
-        self.consumer()?.next(wait.into())
-    }
-
-    /// Like [`dequeue`](Self::dequeue), but fails with [`Error::Empty`] instead of waiting.
-    #[inline]
-    pub fn try_dequeue(&mut self) -> Result<Option<Item<'_>>> {
-        self.dequeue_timeout(Wait::No)
-    }
-
-    /// Waits for one item as [`dequeue_timeout`](Self::dequeue_timeout) does, then shows `visit`
-    /// that one and those that are ready behind it, `max` at most. Returns how many that was.
-    #[inline]
-    pub fn dequeue_batch(
-        &mut self,
-        max: usize,
+    /// Attaches with chosen options, such as to be a [consumer](AttachOptions::consumer).
+    pub fn attach_with(
+        context: &Context,
+        address: &str,
+        options: &AttachOptions,
         wait: impl Into<Wait>,
-        visit: impl FnMut(&[u8]),
-    ) -> Result<Option<usize>> {
-        self.consumer()?.next_batch(max, wait.into(), visit)
+    ) -> Result<Self> {
+        let mut queue = Self::new(address.parse::<Address>()?.to_string());
+        let (context, options) = (context.clone(), options.clone());
+        let is_consumer = options.is_consumer;
+        queue.attachment = Some(Attachment { context, options, incarnation: 0 });
+        if is_consumer {
+            queue.connect_consumer(wait.into())
+        } else {
+            queue.connect_producer(wait.into())
+        }?;
+        Ok(queue)
+    }
+
+    fn new(address: String) -> Self {
+        Self {
+            producer: None,
+            owner: None,
+            consumer: None,
+            attachment: None,
+            backend: None,
+            address,
+            is_timed: false,
+            slow_after: None,
+            process: std::process::id(),
+        }
+    }
+
+    #[allow(dead_code, reason = "only an NPU has another kind of queue")]
+    fn of_backend(backend: Box<dyn Backend>, address: String) -> Self {
+        let mut queue = Self::new(address);
+        queue.backend = Some(backend);
+        queue
+    }
+
+    #[cold]
+    fn connect_producer(&mut self, wait: Wait) -> Result<()> {
+        let attachment = self.attachment.as_mut().ok_or(Error::Unsupported("owned items"))?;
+        let address =
+            self.owner.as_mut().map_or_else(|| self.address.parse(), |it| it.inner_address())?;
+        self.producer = Some(attachment.producer(&address, &self.address, wait)?);
+        self.apply_settings();
+        Ok(())
+    }
+
+    #[cold]
+    fn connect_consumer(&mut self, wait: Wait) -> Result<()> {
+        let attachment = self.attachment.as_mut().ok_or(Error::Closed)?;
+        self.consumer = Some(attachment.consumer(&self.address.parse()?, wait)?);
+        self.apply_settings();
+        Ok(())
+    }
+
+    /// Where others attach. It has the real port of an owner that was given port 0.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Its counters and timings.
+    pub fn stats(&mut self) -> Stats {
+        let mut stats = Stats::default();
+        if let Some(it) = &self.producer {
+            (stats.enqueued, stats.full, stats.enqueue_time) =
+                (it.enqueued, it.full, it.meter.stages);
+        }
+        if let Some(it) = &self.consumer {
+            (stats.dequeued, stats.redelivered) = (it.dequeued, it.redelivered);
+            stats.dequeue_time = it.meter.stages;
+        }
+        self.owner.iter_mut().for_each(|owner| owner.add_to(&mut stats));
+        stats
+    }
+
+    /// What waits in the queue. Only the owner can ask, and it counts the items one by one.
+    pub fn depth(&mut self) -> Result<Depth> {
+        match (&mut self.owner, &mut self.backend) {
+            (Some(owner), _) => Ok(owner.depth()),
+            (_, Some(backend)) => backend.depth(),
+            _ => Err(Error::Invalid("only the queue's owner knows its depth")),
+        }
+    }
+
+    /// Turns the timings in [`stats`](Self::stats) on or off. They cost several clock reads a call.
+    pub fn set_timing(&mut self, is_on: bool) {
+        self.is_timed = is_on;
+        self.apply_settings();
+    }
+
+    /// Sets how long an enqueue or flush may wait before a warning is logged through `tracing`: 1 s
+    /// by default. There is one warning in 10 s at most, which counts those left out.
+    pub fn warn_if_slower_than(&mut self, threshold: Duration) {
+        self.slow_after = Some(threshold);
+        self.apply_settings();
+    }
+
+    fn apply_settings(&mut self) {
+        if let Some(producer) = &mut self.producer {
+            producer.meter.is_on = self.is_timed;
+            producer.alarm.threshold = self.slow_after.unwrap_or(producer.alarm.threshold);
+        }
+        self.consumer.iter_mut().for_each(|consumer| consumer.meter.is_on = self.is_timed);
+        self.owner.iter_mut().for_each(|owner| owner.set_timing(self.is_timed));
     }
 
     /// Like dropping it, but reports a failure.
     ///
     /// A producer [finishes](Self::finish), waiting at most 5 seconds and one more for every 50 MB
-    /// of large items. If it is dropped by a panic, the owner sees it as lost instead. An owner
-    /// discards what is still queued, and its producers get [`Error::Closed`].
+    /// of large items. If it is dropped by a panic, the owner sees it as lost instead. An attached
+    /// consumer gives back the items that it has not dequeued. An owner discards what is still
+    /// queued, and the other ends get [`Error::Closed`].
     pub fn close(mut self) -> Result<()> {
         self.shut_down()
     }
 
     fn shut_down(&mut self) -> Result<()> {
-        match std::mem::replace(&mut self.role, Role::Closed) {
+        let ends =
+            (self.consumer.take(), self.producer.take(), self.owner.take(), self.backend.take());
+        if self.process != std::process::id() {
             // In a forked child, the connections are still the parent's.
-            role if self.process != std::process::id() => std::mem::forget(role),
-            Role::Producer(mut sender) if !std::thread::panicking() => {
-                let seconds = 5 + sender.unfetched_bytes() as u64 / 50_000_000;
-                let patience = Wait::For(Duration::from_secs(seconds));
-                let wait = if sender.is_finished() { Wait::No } else { patience };
-                return sender.finish(wait);
-            }
-            _ => {}
+            std::mem::forget(ends);
+            return Ok(());
         }
-        Ok(())
+        drop(ends.0);
+        match (ends.1, ends.2, ends.3) {
+            (Some(mut producer), None, _) if !std::thread::panicking() => producer.close(),
+            (.., Some(backend)) => backend.close(),
+            _ => Ok(()),
+        }
     }
 }
 
 impl Drop for QueChan {
     fn drop(&mut self) {
         if let Err(error) = self.shut_down() {
-            tracing::warn!(queue = self.name, %error, "a producer's last items may be lost");
+            tracing::warn!(queue = self.address, %error, "a producer's last items may be lost");
         }
     }
 }
 
 impl fmt::Debug for QueChan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let owner = matches!(self.role, Role::Owner(_));
-        f.debug_struct("QueChan").field("name", &self.name).field("owner", &owner).finish()
+        let mut fields = f.debug_struct("QueChan");
+        fields.field("address", &self.address).field("owner", &self.owner.is_some()).finish()
     }
 }

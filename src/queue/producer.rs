@@ -1,114 +1,343 @@
-//! Writing items in place, and in batches.
+//! A producer's link: sending items, and learning that they are in the owner's queue.
 
-use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::collections::VecDeque;
+use std::slice;
+use std::time::{Duration, Instant};
 
-use super::Result;
-use crate::link::Sender;
+use super::outgoing::{Outgoing, Receipt, Rejected};
+use super::stats::{Alarm, Meter, Stage};
+use super::{Error, MAX_CONTEXT, MAX_ITEM, MAX_SLICES, Result};
+use crate::link::{MAX_FETCHED, MAX_FETCHED_BYTES, Parts, Sender, SharedBuffer, Waiter};
 use crate::sync::Wait;
 
-/// Room for one item, holding bytes of earlier ones. Dropping it enqueues nothing.
-#[must_use = "nothing is enqueued until `commit`"]
-pub struct Slot<'a> {
-    sender: &'a mut Sender,
-    reserved: usize,
+/// The most submitted items whose receipts have not been taken.
+const MAX_SUBMITTED: usize = 65_536;
+
+/// A large item that no consumer has taken.
+struct Large {
+    serial: u64,
+    /// Where its frame begins and ends.
+    start: u64,
+    end: u64,
     len: usize,
-    batched: bool,
+    is_fetched: bool,
 }
 
-impl<'a> Slot<'a> {
-    #[inline(always)]
-    pub(super) fn reserve(
-        sender: &'a mut Sender,
-        len: usize,
-        wait: Wait,
-        batched: bool,
-    ) -> Result<Self> {
-        sender.reserve(len, wait)?;
-        Ok(Self { sender, reserved: len, len, batched })
-    }
+struct Submitted {
+    tag: u64,
+    end: u64,
+    /// Its serial, while the link has its parts.
+    offered: Option<u64>,
+    parts: Parts,
+}
 
-    /// Shortens the item to at most `len` bytes.
-    #[inline]
-    pub fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
-    }
+pub(super) struct Producer {
+    pub sender: Sender,
+    pub enqueued: u64,
+    pub meter: Meter,
+    pub full: u64,
+    pub alarm: Alarm,
+    /// The memory of a large item that is being written in place.
+    pub draft: Option<SharedBuffer>,
+    larges: VecDeque<Large>,
+    submitted: VecDeque<Submitted>,
+    /// Up to where the frames are known to be in the owner's queue.
+    confirmed: u64,
+    /// Up to where the link has been told to find that out.
+    sealed: u64,
+    queue: String,
+}
 
-    /// Enqueues the item. It does not wait.
-    #[inline(always)]
-    pub fn commit(self) -> Result<()> {
-        if self.batched {
-            self.sender.stage(self.reserved, self.len)
-        } else {
-            self.sender.commit(self.reserved, self.len)
+impl Producer {
+    pub fn new(sender: Sender, queue: String) -> Self {
+        Self {
+            sender,
+            enqueued: 0,
+            meter: Meter::default(),
+            full: 0,
+            alarm: Alarm::default(),
+            draft: None,
+            larges: VecDeque::new(),
+            submitted: VecDeque::new(),
+            confirmed: 0,
+            sealed: 0,
+            queue,
         }
     }
-}
 
-impl Deref for Slot<'_> {
-    type Target = [u8];
-
+    /// `None` if it has done nothing, as the item needs [`push`](Self::push).
     #[inline(always)]
-    fn deref(&self) -> &[u8] {
-        &self.sender.body(self.reserved)[..self.len]
+    pub fn push_if_usual(&mut self, item: &[u8]) -> Option<Result<()>> {
+        if self.meter.is_on {
+            return None;
+        }
+        let sent = self.sender.send_if_usual(0, item)?;
+        Some(self.count(sent))
     }
-}
 
-impl DerefMut for Slot<'_> {
+    /// A link that fails as a frame is posted has not published it.
     #[inline(always)]
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.sender.body_mut(self.reserved)[..self.len]
+    pub fn count(&mut self, sent: Result<()>) -> Result<()> {
+        sent.map(|()| self.enqueued += 1)
+    }
+
+    /// Sends a copy of the concatenation of `slices`.
+    pub fn push(&mut self, slices: &[&[u8]], context: &[u8], wait: Wait) -> Result<()> {
+        if slices.len() > MAX_SLICES {
+            return Err(super::TOO_MANY_SLICES);
+        }
+        let len = slices.iter().fold(0usize, |sum, slice| sum.saturating_add(slice.len()));
+        let fill = |mut body: &mut [u8]| {
+            for slice in slices {
+                body = copy_to_front(slice, body);
+            }
+        };
+        self.meter.start();
+        let sent = if self.make_room(len, context.len(), 1, wait)? {
+            self.send_eagerly(len, context, fill)
+        } else {
+            let mut draft = self.sender.draft(len)?;
+            fill(&mut draft);
+            self.offer_draft(draft, context)
+        };
+        self.meter.lap(Stage::Own);
+        sent
+    }
+
+    /// Waits for room. True if the item is to travel in its frame.
+    pub fn make_room(
+        &mut self,
+        len: usize,
+        context_len: usize,
+        extents: usize,
+        wait: Wait,
+    ) -> Result<bool> {
+        if len > MAX_ITEM {
+            return Err(Error::TooLarge(len));
+        }
+        if context_len > MAX_CONTEXT {
+            return Err(Error::Invalid("an item's context can have 256 bytes at most"));
+        }
+        let is_eager = len + context_len <= self.sender.max_eager();
+        if is_eager && self.sender.has_room(len + context_len) {
+            return Ok(true);
+        }
+        self.take_settled();
+        let (frame, behind) = match is_eager {
+            true => (len + context_len, 0),
+            false => (self.sender.offer_len(context_len, extents), self.position_for_large(len)),
+        };
+        self.meter.lap(Stage::Own);
+        let began = Instant::now();
+        let reserved = self.sender.reserve_behind(frame, behind, wait);
+        self.meter.lap(Stage::Peer);
+        self.alarm.check(&self.queue, "room", began);
+        self.full += u64::from(matches!(reserved, Err(Error::Full | Error::TimedOut)));
+        // The memory that has just come back is the warmest.
+        self.take_settled();
+        reserved.map(|()| is_eager)
+    }
+
+    /// The position that the owner must reach before a large item of `len` bytes may be added.
+    fn position_for_large(&self, len: usize) -> u64 {
+        let mut total = len;
+        let in_the_way = self.larges.iter().rev().zip(2..).find(|(it, count)| {
+            total += it.len;
+            total > MAX_FETCHED_BYTES || *count > MAX_FETCHED
+        });
+        in_the_way.map_or(0, |(it, _)| it.end)
+    }
+
+    fn send_eagerly(
+        &mut self,
+        len: usize,
+        context: &[u8],
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        let (body, tail) = self.sender.body_mut(len + context.len()).split_at_mut(len);
+        fill(body);
+        tail.copy_from_slice(context);
+        let sent = self.sender.commit(context.len() as u32, len + context.len());
+        self.count(sent)
+    }
+
+    pub fn offer_draft(&mut self, draft: SharedBuffer, context: &[u8]) -> Result<()> {
+        let (start, len) = (self.sender.position(), draft.len());
+        let serial = self.sender.offer(context.len() as u32, context, draft.into(), Wait::No);
+        self.note_large(serial.map_err(|(error, _)| error)?, start, len);
+        Ok(())
+    }
+
+    fn note_large(&mut self, serial: u64, start: u64, len: usize) {
+        let end = self.sender.position();
+        self.larges.push_back(Large { serial, start, end, len, is_fetched: false });
+        self.enqueued += 1;
+    }
+
+    pub fn submit(&mut self, item: Outgoing, wait: Wait) -> Result<(), Rejected> {
+        let reject = |error, item| Rejected { error, item: Box::new(item) };
+        self.meter.start();
+        let extents = item.parts.len() * item.ranges.as_ref().map_or(1, Vec::len);
+        let room = item.check().and_then(|len| match self.submitted.len() {
+            MAX_SUBMITTED => Err(Error::Invalid("65,536 receipts are waiting to be taken")),
+            _ => Ok((len, self.make_room(len, item.context.len(), extents, wait)?)),
+        });
+        let (len, is_eager) = match room {
+            Ok(room) => room,
+            Err(error) => return Err(reject(error, item)),
+        };
+        let (whole, start, context) = (0..len, self.sender.position(), &item.context);
+        let ranges = item.ranges.as_deref().unwrap_or(slice::from_ref(&whole));
+        let (offered, parts) = if is_eager {
+            match self.send_eagerly(len, context, |body| item.parts.gather(ranges, body)) {
+                Ok(()) => (None, item.parts),
+                Err(error) => return Err(reject(error, item)),
+            }
+        } else {
+            match self.sender.offer_ranges(
+                context.len() as u32,
+                context,
+                item.parts,
+                ranges,
+                Wait::No,
+            ) {
+                Ok(serial) => {
+                    self.note_large(serial, start, len);
+                    (Some(serial), Parts::None)
+                }
+                Err((error, parts)) => return Err(reject(error, Outgoing { parts, ..item })),
+            }
+        };
+        self.submitted.push_back(Submitted {
+            tag: item.tag,
+            end: self.sender.position(),
+            offered,
+            parts,
+        });
+        self.meter.lap(Stage::Own);
+        Ok(())
+    }
+
+    /// Takes back the memory of large items, and forgets those that have been consumed.
+    fn take_settled(&mut self) {
+        if self.larges.is_empty() {
+            return;
+        }
+        while let Some(settled) = self.sender.poll_settled() {
+            let Some(large) = self.larges.iter_mut().find(|it| it.serial == settled.serial) else {
+                continue;
+            };
+            large.is_fetched = settled.result.is_ok();
+            if let Ok(index) = self.submitted.binary_search_by_key(&large.end, |it| it.end) {
+                (self.submitted[index].offered, self.submitted[index].parts) =
+                    (None, settled.parts);
+            }
+        }
+        let head = self.sender.head();
+        while self.larges.pop_front_if(|it| it.is_fetched && it.end <= head).is_some() {}
+    }
+
+    /// `Ok(Err(stage))` while it waits for that stage. An error is final.
+    fn poll_confirmed(&mut self, end: u64) -> Result<Result<(), Stage>> {
+        if self.confirmed >= end {
+            return Ok(Ok(()));
+        }
+        if self.sealed < end {
+            // A failure shows below.
+            let _ = self.sender.publish();
+            self.sender.outlet().seal();
+            self.sealed = self.sender.position();
+        }
+        // Only once the agent has seen the end is all that the owner said known.
+        let failure = self.sender.outlet().failure().cloned();
+        let landed = self.sender.landed().unwrap_or_else(|_| self.sender.outlet().landed_before());
+        self.take_settled();
+        // The items behind one that the owner lacks would be lost with it.
+        let unfetched = self.larges.iter().find(|it| !it.is_fetched);
+        self.confirmed = unfetched.map_or(landed, |it| it.start.min(landed));
+        match failure {
+            _ if self.confirmed >= end => Ok(Ok(())),
+            // The owner has told exactly what it consumed, and discards the rest.
+            Some(Error::Closed) => Err(Error::Closed),
+            Some(error) => Err(Error::Unconfirmed(Box::new(error))),
+            None => Ok(Err(if landed < end { Stage::Link } else { Stage::Peer })),
+        }
+    }
+
+    /// Waits until the frames before `end` are in the owner's queue.
+    fn confirm(&mut self, end: u64, wait: Wait) -> Result<()> {
+        let (mut waiter, mut began) = (Waiter::new(wait), None);
+        self.meter.start();
+        let result = loop {
+            let stage = match self.poll_confirmed(end) {
+                Ok(Err(stage)) => stage,
+                other => break other.map(drop),
+            };
+            began.get_or_insert_with(Instant::now);
+            let paused = self.sender.pause(&mut waiter);
+            self.meter.lap(stage);
+            match paused {
+                Ok(()) => {}
+                Err(Error::TimedOut) => break Err(Error::TimedOut),
+                Err(error) => break Err(Error::Unconfirmed(Box::new(error))),
+            }
+        };
+        self.meter.lap(Stage::Own);
+        began.inspect(|&began| self.alarm.check(&self.queue, "delivery", began));
+        result
+    }
+
+    /// Sends a copy, and waits until it is in the owner's queue.
+    pub fn enqueue(&mut self, slices: &[&[u8]], context: &[u8], wait: Wait) -> Result<()> {
+        let wait = wait.start();
+        self.push(slices, context, wait)?;
+        self.confirm(self.sender.position(), wait).map_err(|error| match error {
+            Error::TimedOut => Error::Unconfirmed(Box::new(error)),
+            other => other,
+        })
+    }
+
+    /// Waits for the oldest submitted item. `None` if there is none.
+    pub fn receipt(&mut self, wait: Wait) -> Result<Option<Receipt>> {
+        let Some(end) = self.submitted.front().map(|it| it.end) else { return Ok(None) };
+        let result = match self.confirm(end, wait) {
+            Err(Error::TimedOut) if wait == Wait::No => return Err(Error::Empty),
+            Err(Error::TimedOut) => return Err(Error::TimedOut),
+            // Waiting itself has failed, and the link still has the memory.
+            Err(error) if self.submitted[0].offered.is_some() => return Err(error),
+            result => result,
+        };
+        Ok(self.submitted.pop_front().map(|it| Receipt { tag: it.tag, parts: it.parts, result }))
+    }
+
+    pub fn flush(&mut self, wait: Wait) -> Result<()> {
+        if self.sender.is_finished() {
+            return self.finish(wait);
+        }
+        self.confirm(self.sender.position(), wait).map_err(|error| match error {
+            Error::Unconfirmed(cause) => *cause,
+            other => other,
+        })
+    }
+
+    pub fn finish(&mut self, wait: Wait) -> Result<()> {
+        self.draft = None;
+        self.sender.finish(wait)
+    }
+
+    /// Finishes, unless that has been tried, within a time that suits what is left to move.
+    pub fn close(&mut self) -> Result<()> {
+        self.take_settled();
+        let unfetched = self.larges.iter().filter(|it| !it.is_fetched).map(|it| it.len as u64);
+        let patience = Duration::from_secs(5 + unfetched.sum::<u64>() / 50_000_000);
+        self.finish(if self.sender.is_finished() { Wait::No } else { Wait::For(patience) })
     }
 }
 
-impl fmt::Debug for Slot<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Slot").field("len", &self.len).finish()
-    }
-}
-
-/// Items that travel together. They leave when the batch is committed or dropped, and earlier if it
-/// grows large or has to wait for room.
-pub struct Batch<'a>(pub(super) &'a mut Sender);
-
-impl Batch<'_> {
-    /// Copies `item` into the batch, waiting for room.
-    #[inline]
-    pub fn enqueue(&mut self, item: &[u8]) -> Result<()> {
-        self.enqueue_timeout(item, Wait::Forever)
-    }
-
-    /// Like [`enqueue`](Self::enqueue), but fails if there is no room in time.
-    #[inline(always)]
-    pub fn enqueue_timeout(&mut self, item: &[u8], wait: impl Into<Wait>) -> Result<()> {
-        let mut slot = self.reserve(item.len(), wait)?;
-        slot.copy_from_slice(item);
-        slot.commit()
-    }
-
-    /// Lends room for an item of `len` bytes, to be written in place.
-    #[inline(always)]
-    pub fn reserve(&mut self, len: usize, wait: impl Into<Wait>) -> Result<Slot<'_>> {
-        Slot::reserve(self.0, len, wait.into(), true)
-    }
-
-    /// Like dropping it, but reports a failure now instead of at the next call.
-    #[inline]
-    pub fn commit(self) -> Result<()> {
-        self.0.publish()
-    }
-}
-
-impl Drop for Batch<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        // A failure is final, so the next call reports it.
-        let _ = self.0.publish();
-    }
-}
-
-impl fmt::Debug for Batch<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batch").finish_non_exhaustive()
-    }
+/// Returns the rest of `into`.
+#[inline]
+pub(super) fn copy_to_front<'a>(bytes: &[u8], into: &'a mut [u8]) -> &'a mut [u8] {
+    let (front, rest) = into.split_at_mut(bytes.len());
+    front.copy_from_slice(bytes);
+    rest
 }

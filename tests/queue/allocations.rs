@@ -26,12 +26,12 @@ fn assert_none_per_round(rounds: usize, mut round: impl FnMut()) {
 fn enqueue_and_dequeue() {
     alone(|| {
         let mut owner = QueChan::listen(&device().open().unwrap(), &unique_name()).unwrap();
-        let mut producer = attach(&device(), owner.name());
+        let mut producer = attach(&device(), owner.address());
         assert_none_per_round(200_000, || {
-            producer.enqueue(&[1; 64]).unwrap();
+            producer.push(&[1; 64]).unwrap();
             producer.reserve(300, Wait::Forever).unwrap().commit().unwrap();
             let mut batch = producer.batch().unwrap();
-            (0..4).for_each(|_| batch.enqueue(&[2; 8]).unwrap());
+            (0..4).for_each(|_| batch.push(&[2; 8]).unwrap());
             batch.commit().unwrap();
             assert_eq!(owner.dequeue().unwrap().unwrap().len(), 64);
             let mut left = 5;
@@ -47,7 +47,7 @@ fn large_items() {
     alone(|| {
         let ((mut owner, mut producer), item) = (queue(&device()), pattern(0, LARGE));
         assert_none_per_round(50_000, || {
-            producer.enqueue(&item).unwrap();
+            producer.push(&item).unwrap();
             assert_eq!(owner.dequeue().unwrap().unwrap().len(), LARGE);
         });
     });

@@ -19,7 +19,7 @@ fn an_empty_queue_says_so_in_the_manner_of_the_call() {
         assert_is!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
         assert_is!(owner.dequeue_batch(9, start + MOMENT * 2, |_| ()), Err(Error::TimedOut));
         assert!((MOMENT * 2..PATIENCE).contains(&start.elapsed()));
-        producer.enqueue(b"item").unwrap();
+        producer.push(b"item").unwrap();
         assert_eq!(&*owner.dequeue().unwrap().unwrap(), b"item");
     });
 }
@@ -39,7 +39,7 @@ fn a_full_queue_takes_nothing_until_one_dequeue_makes_room_for_one() {
             }
             expect(&mut owner, 3, len);
             eventually("a call that never waits finds the room", || {
-                producer.try_enqueue(&pattern(count + 3, len)).is_ok()
+                producer.try_push(&pattern(count + 3, len)).is_ok()
             });
             (4..count + 4).for_each(|seed| expect(&mut owner, seed, len));
             assert_is!(owner.try_dequeue(), Err(Error::Empty));
@@ -53,7 +53,7 @@ fn a_queue_holds_what_its_options_say() {
     for (len, count) in [(0, (CAPACITY - 16) / 8), (49, (CAPACITY - 16) / 64), (LARGE, 16)] {
         let (_owner, mut producer) = queue(&Device::software());
         assert_eq!(fill(&mut producer, len), count as u64);
-        assert_is!(producer.try_enqueue(&pattern(0, len)), Err(Error::Full));
+        assert_is!(producer.try_push(&pattern(0, len)), Err(Error::Full));
         promptly(|| producer.finish(PATIENCE)).unwrap();
     }
     let (_owner, mut producer) = queue(&Device::software());
@@ -97,7 +97,7 @@ fn a_batch_leaves_when_committed_or_dropped_and_is_taken_in_bounded_parts() {
         let (mut owner, mut producer) = queue(device);
         for commits in [true, false] {
             let mut batch = producer.batch().unwrap();
-            (0..10).for_each(|byte| batch.enqueue(&[byte]).unwrap());
+            (0..10).for_each(|byte| batch.push(&[byte]).unwrap());
             assert_is!(owner.try_dequeue(), Err(Error::Empty));
             if commits {
                 batch.commit().unwrap()
@@ -149,7 +149,7 @@ fn the_longest_frame_from_every_offset_near_the_end_of_the_ring() {
 fn an_item_of_one_gibibyte_passes_and_one_byte_more_is_refused() {
     let context = device().open().unwrap();
     let mut owner = QueChan::listen(&context, &unique_name()).unwrap();
-    let mut producer = attach(&device(), owner.name());
+    let mut producer = attach(&device(), owner.address());
     assert_eq!(MAX_ITEM, 1 << 30);
     for len in [MAX_ITEM + 1, usize::MAX] {
         assert_is!(producer.reserve(len, Wait::No), Err(Error::TooLarge(it)) if it == len);
@@ -167,10 +167,10 @@ fn an_item_of_one_gibibyte_passes_and_one_byte_more_is_refused() {
 fn batches_from_a_busy_producer_do_not_starve_one_that_attaches_later() {
     for max in [63, 64, 100] {
         let mut owner = listen(&Device::software().open().unwrap(), 2);
-        let mut busy = attach(&Device::software(), owner.name());
+        let mut busy = attach(&Device::software(), owner.address());
         put(&mut busy, b"");
         owner.dequeue_batch(max, PATIENCE, |_| ()).unwrap();
-        let mut late = attach(&Device::software(), owner.name());
+        let mut late = attach(&Device::software(), owner.address());
         put(&mut late, b"late");
         let mut served = false;
         for backlog in [2 * max, max, max] {
@@ -185,11 +185,11 @@ fn batches_from_a_busy_producer_do_not_starve_one_that_attaches_later() {
 fn room_is_found_without_waiting_though_no_position_is_written_back() {
     let awkward = Awkward::new(0);
     let mut owner = listen(&awkward.open(), 1);
-    let mut producer = attach(&Device::software(), owner.name());
-    let count = (0..).take_while(|&seed| producer.try_enqueue(&pattern(seed, 56)).is_ok()).count();
+    let mut producer = attach(&Device::software(), owner.address());
+    let count = (0..).take_while(|&seed| producer.try_push(&pattern(seed, 56)).is_ok()).count();
     awkward.pause(true);
     (0..count as u64).for_each(|seed| expect(&mut owner, seed, 56));
     let mut lens = [100, 200].into_iter().cycle();
-    eventually("there is room", || producer.try_enqueue(&vec![0; lens.next().unwrap()]).is_ok());
+    eventually("there is room", || producer.try_push(&vec![0; lens.next().unwrap()]).is_ok());
     awkward.pause(false);
 }

@@ -17,7 +17,7 @@ fn finishing_closing_and_dropping_all_end_the_stream_after_its_items() {
             match way {
                 "finish" => {
                     producer.finish(PATIENCE).unwrap();
-                    assert_is!(producer.enqueue(b"late"), Err(Error::Invalid(_)));
+                    assert_is!(producer.push(b"late"), Err(Error::Invalid(_)));
                 }
                 "close" => producer.close().unwrap(),
                 _ => drop(producer),
@@ -35,7 +35,7 @@ fn finishing_closing_and_dropping_all_end_the_stream_after_its_items() {
 fn the_end_wakes_an_owner_only_once_enough_producers_have_come_and_gone() {
     on_each_device(|device| {
         let mut owner = listen(&device.open().unwrap(), 2);
-        let name = owner.name().to_owned();
+        let name = owner.address().to_owned();
         attach(device, &name).close().unwrap();
         assert_is!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
         let end = woken_by(|| attach(device, &name).close().unwrap(), || take(&mut owner));
@@ -47,7 +47,8 @@ fn the_end_wakes_an_owner_only_once_enough_producers_have_come_and_gone() {
 fn a_producer_that_panics_is_lost_once_and_the_others_go_on() {
     on_each_device(|device| {
         let mut owner = listen(&device.open().unwrap(), 2);
-        let (mut doomed, mut other) = (attach(device, owner.name()), attach(device, owner.name()));
+        let (mut doomed, mut other) =
+            (attach(device, owner.address()), attach(device, owner.address()));
         put(&mut doomed, &pattern(1, 9));
         doomed.flush(PATIENCE).unwrap();
         let unwind = move || {
@@ -56,7 +57,7 @@ fn a_producer_that_panics_is_lost_once_and_the_others_go_on() {
         };
         assert!(std::thread::spawn(unwind).join().is_err());
         expect(&mut owner, 1, 9);
-        assert_is!(take(&mut owner), Err(Error::PeerLost));
+        assert_is!(take(&mut owner), Err(Error::ProducerLost));
         put(&mut other, &pattern(2, 9));
         other.close().unwrap();
         expect(&mut owner, 2, 9);
@@ -70,9 +71,9 @@ fn an_owner_that_closes_wakes_its_producer_with_that_news() {
         for len in [56, LARGE] {
             let (owner, mut producer) = queue(device);
             let item = pattern(0, len);
-            let refusal = || (0..).find_map(|_| producer.enqueue_timeout(&item, PATIENCE).err());
+            let refusal = || (0..).find_map(|_| producer.push_timeout(&item, PATIENCE).err());
             assert_is!(woken_by(|| owner.close().unwrap(), refusal), Some(Error::Closed));
-            assert_is!(producer.try_enqueue(b""), Err(Error::Closed));
+            assert_is!(producer.try_push(b""), Err(Error::Closed));
             assert_is!(producer.close(), Err(Error::Closed));
         }
     });

@@ -18,7 +18,7 @@ fn assert_loss_is_noticed(peer: Peer, mut call: impl FnMut() -> Result<(), Error
         died = Some(Instant::now());
     };
     let (error, noticed) = woken_by(kill, || ((0..).find_map(|_| call().err()), Instant::now()));
-    assert_is!(error, Some(Error::PeerLost));
+    assert_is!(error, Some(Error::PeerLost | Error::ProducerLost));
     let delay = noticed.saturating_duration_since(died.unwrap());
     assert!(delay < Duration::from_secs(1), "it took {delay:?}");
 }
@@ -63,8 +63,8 @@ fn a_killed_owner_fails_every_call_of_its_producer() {
         let mut peer = spawn();
         let (mut producer, item) = (attach(&device(), &peer.line.receive_text()), pattern(0, len));
         peer.line.send(&[case]);
-        assert_loss_is_noticed(peer, || producer.enqueue_timeout(&item, PATIENCE));
-        assert_is!(producer.try_enqueue(b""), Err(Error::PeerLost));
+        assert_loss_is_noticed(peer, || producer.push_timeout(&item, PATIENCE));
+        assert_is!(producer.try_push(b""), Err(Error::PeerLost));
         assert_is!(promptly(|| producer.close()), Err(Error::PeerLost));
     }
 }
@@ -75,7 +75,7 @@ fn a_producer_with_room_to_spare_notices_too() {
     let mut producer = attach(&device(), &peer.line.receive_text());
     assert_loss_is_noticed(peer, || {
         std::thread::sleep(Duration::from_millis(10));
-        producer.try_enqueue(b"")
+        producer.try_push(b"")
     });
 }
 
@@ -94,7 +94,7 @@ fn flushed_items_outlive_a_killed_producer_and_an_unfetched_one_never_comes_in_p
     peer.kill();
     expect(&mut owner, 0, LARGE);
     expect(&mut owner, 1, 9);
-    assert_is!(take(&mut owner), Err(Error::PeerLost));
+    assert_is!(take(&mut owner), Err(Error::ProducerLost));
 }
 
 #[test]
@@ -109,9 +109,9 @@ fn nothing_has_a_file_to_leave_and_a_killed_owners_name_is_free() {
             assert!(kinds.iter().any(|kind| descriptor.contains(kind)), "{descriptor}");
         }
         let sockets = std::fs::read_to_string("/proc/net/unix").unwrap();
-        let listener = sockets.lines().find(|line| line.ends_with(owner.name())).unwrap();
+        let listener = sockets.lines().find(|line| line.ends_with(owner.address())).unwrap();
         assert!(listener.contains(" @"), "not an abstract name: {listener}");
-        line.send(owner.name().as_bytes());
+        line.send(owner.address().as_bytes());
         line.receive();
     });
     let (name, context) = (peer.line.receive_text(), device().open().unwrap());
@@ -139,5 +139,5 @@ fn a_forked_child_does_not_hide_its_parents_death() {
     let mut owner = owner_for(&mut peer);
     peer.line.receive();
     rustix::process::kill_process(peer.pid(), rustix::process::Signal::KILL).unwrap();
-    assert_is!(take(&mut owner), Err(Error::PeerLost));
+    assert_is!(take(&mut owner), Err(Error::ProducerLost));
 }

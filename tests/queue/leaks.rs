@@ -12,7 +12,7 @@ use crate::traffic::*;
 fn life(device: &Device) -> Result<(), Error> {
     let options = QueueOptions::default().capacity(CAPACITY);
     let mut owner = QueChan::listen_with(&device.open()?, &unique_name(), &options)?;
-    let mut producer = QueChan::attach(&device.open()?, owner.name(), PATIENCE)?;
+    let mut producer = QueChan::attach(&device.open()?, owner.address(), PATIENCE)?;
     for (seed, len) in (0..).zip([900, 900, LARGE, 900, 900, 900]) {
         if seed == 1 {
             match owner.dequeue_timeout(MOMENT / 10) {
@@ -20,10 +20,10 @@ fn life(device: &Device) -> Result<(), Error> {
                 other => drop(other?),
             }
         }
-        producer.enqueue_timeout(&pattern(seed, len), PATIENCE)?;
+        producer.push_timeout(&pattern(seed, len), PATIENCE)?;
         assert!(take(&mut owner)?.unwrap() == pattern(seed, len));
     }
-    producer.enqueue_timeout(&pattern(0, LARGE * 2), PATIENCE)?;
+    producer.push_timeout(&pattern(0, LARGE * 2), PATIENCE)?;
     producer.close()?;
     owner.close()
 }
@@ -32,7 +32,12 @@ fn sweep(device: &Device) {
     let judge = |_: &str, result: Result<(), Error>| {
         assert_is!(
             result,
-            Ok(()) | Err(Error::Device(_) | Error::Refused(_) | Error::PeerLost | Error::Closed)
+            Ok(())
+                | Err(Error::Device(_)
+                    | Error::Refused(_)
+                    | Error::PeerLost
+                    | Error::ProducerLost
+                    | Error::Closed)
         );
     };
     let failed = fail_each_call(device, |device| promptly(|| life(device)), judge);
@@ -82,11 +87,11 @@ fn an_owner_that_stays_keeps_nothing_of_producers_that_have_gone() {
         let mut owner = listen(&device().open().unwrap(), usize::MAX);
         let before = Resources::now();
         for (index, mut peer) in peers.into_iter().enumerate() {
-            peer.line.send(owner.name().as_bytes());
+            peer.line.send(owner.address().as_bytes());
             expect(&mut owner, 0, LARGE);
             if index % 2 == 0 {
                 peer.kill();
-                assert_is!(take(&mut owner), Err(Error::PeerLost));
+                assert_is!(take(&mut owner), Err(Error::ProducerLost));
             } else {
                 peer.line.nudge();
                 peer.finish();

@@ -20,7 +20,7 @@ fn a_name_is_taken_for_as_long_as_its_owner_lives() {
         let _producer = attach(&device(), &name);
         drop(owner);
         assert_is!(QueChan::attach(&context, &name, Wait::No), Err(Error::NotFound(_)));
-        assert_eq!(QueChan::listen(&context, &name).unwrap().name(), name);
+        assert_eq!(QueChan::listen(&context, &name).unwrap().address(), name);
     });
 }
 
@@ -64,18 +64,10 @@ fn the_longest_names_and_odd_characters_are_told_apart() {
     let (context, stem) = (Context::open().unwrap(), format!("{:-<59} \0é", unique_name()));
     let mut owners =
         ["1", "2"].map(|last| QueChan::listen(&context, &(stem.clone() + last)).unwrap());
-    assert_eq!(owners[0].name().len(), 64);
+    assert_eq!(owners[0].address().len(), 64);
     for (seed, owner) in (0..).zip(&mut owners) {
-        let mut producer = QueChan::attach(&context, owner.name(), PATIENCE).unwrap();
+        let mut producer = QueChan::attach(&context, owner.address(), PATIENCE).unwrap();
         put(&mut producer, &pattern(seed, 9));
         expect(owner, seed, 9);
     }
-}
-
-#[test]
-fn each_end_refuses_the_calls_of_the_other() {
-    let (mut owner, mut producer) = queue(&device());
-    assert_is!(owner.enqueue(b""), Err(Error::Invalid(_)));
-    assert_is!(owner.finish(Wait::No), Err(Error::Invalid(_)));
-    assert_is!(producer.dequeue(), Err(Error::Invalid(_)));
 }

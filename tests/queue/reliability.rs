@@ -88,7 +88,7 @@ fn items_outlive_a_process_that_exits_before_the_owner_makes_a_call() {
 #[test]
 fn a_busy_producer_does_not_starve_another() {
     let mut owner = listen(&device().open().unwrap(), 2);
-    let [mut busy, mut quiet] = [(); 2].map(|()| attach(&device(), owner.name()));
+    let [mut busy, mut quiet] = [(); 2].map(|()| attach(&device(), owner.address()));
     fill(&mut busy, 0);
     put(&mut quiet, b"");
     quiet.flush(PATIENCE).unwrap();

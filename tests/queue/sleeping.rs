@@ -54,7 +54,7 @@ fn an_item_that_arrives_at_any_step_of_falling_asleep_is_not_slept_through() {
             let awkward = Awkward::new(0);
             let ledger = Ledger::over(&awkward.device);
             let mut owner = listen(&ledger.open(), 1);
-            let mut producer = attach(&wharfage::urma::Device::software(), owner.name());
+            let mut producer = attach(&wharfage::urma::Device::software(), owner.address());
             if has_slept {
                 assert_is!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
             }
@@ -75,7 +75,7 @@ fn wake_ups_that_a_slow_device_delays_do_not_hold_up_a_producer_once_the_owner_i
     let is_deep = |it: &Awkward| it.device.limits().unwrap().max_send_depth == 16;
     let awkward = (0..).map(Awkward::new).find(is_deep).unwrap();
     let mut owner = listen(&wharfage::urma::Device::software().open().unwrap(), 1);
-    let mut producer = attach(&awkward.device, owner.name());
+    let mut producer = attach(&awkward.device, owner.address());
     awkward.pause(true);
     (0..7).for_each(|seed| put(&mut producer, &pattern(seed, 9)));
     for _ in 0..7 {
@@ -98,7 +98,7 @@ fn an_empty_queue_and_a_full_one_keep_no_core_busy() {
         let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
         let (before, wait) = (used(), MOMENT * 10);
         assert_is!(empty.dequeue_timeout(wait), Err(Error::TimedOut));
-        assert_is!(full.enqueue_timeout(&[0; 56], wait), Err(Error::TimedOut));
+        assert_is!(full.push_timeout(&[0; 56], wait), Err(Error::TimedOut));
         assert!(used() - before < wait / 5, "{:?}", used() - before);
     });
 }
@@ -107,7 +107,7 @@ fn an_empty_queue_and_a_full_one_keep_no_core_busy() {
 fn a_producer_that_attaches_while_another_is_torn_down_is_not_slept_on() {
     let ledger = Ledger::over(&device());
     let mut owner = listen(&ledger.open(), 3);
-    let name = owner.name().to_owned();
+    let name = owner.address().to_owned();
     // An idle lane keeps the owner from looking again for the end of the stream.
     let (first, _idle) = (attach(&device(), &name), attach(&device(), &name));
     let (tearing_down, on_teardown) = std::sync::mpsc::channel();

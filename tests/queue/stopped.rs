@@ -23,7 +23,7 @@ fn enqueue_to_a_stopped_owner(len: usize) {
     let mut producer = attach(&device(), &name);
     peer.stop();
     let count = promptly(|| fill(&mut producer, len));
-    assert_is!(promptly(|| producer.try_enqueue(&pattern(0, len))), Err(Error::Full));
+    assert_is!(promptly(|| producer.try_push(&pattern(0, len))), Err(Error::Full));
     // Only the owner can fetch a large item.
     for result in promptly(|| [producer.flush(MOMENT), producer.finish(MOMENT)]) {
         assert_is!(result, Err(Error::TimedOut) | Ok(()) if result.is_err() || len != LARGE);

@@ -33,7 +33,7 @@ pub fn attach(device: &Device, name: &str) -> QueChan {
 /// An owner and its producer, in contexts of their own.
 pub fn queue(device: &Device) -> (QueChan, QueChan) {
     let owner = listen(&device.open().unwrap(), 1);
-    let producer = attach(device, owner.name());
+    let producer = attach(device, owner.address());
     (owner, producer)
 }
 
@@ -72,7 +72,7 @@ pub fn producer_process(body: impl FnOnce(QueChan, &mut Line)) -> Peer {
 pub fn owner_process(body: impl FnOnce(QueChan, &mut Line)) -> Peer {
     Peer::spawn(|line| {
         let owner = listen(&device().open().unwrap(), 1);
-        line.send(owner.name().as_bytes());
+        line.send(owner.address().as_bytes());
         body(owner, line);
     })
 }
@@ -80,13 +80,13 @@ pub fn owner_process(body: impl FnOnce(QueChan, &mut Line)) -> Peer {
 /// An owner for the producer that `peer` is to be.
 pub fn owner_for(peer: &mut Peer) -> QueChan {
     let owner = listen(&device().open().unwrap(), 1);
-    peer.line.send(owner.name().as_bytes());
+    peer.line.send(owner.address().as_bytes());
     owner
 }
 
 #[track_caller]
 pub fn put(producer: &mut QueChan, item: &[u8]) {
-    promptly(|| producer.enqueue_timeout(item, PATIENCE)).unwrap();
+    promptly(|| producer.push_timeout(item, PATIENCE)).unwrap();
 }
 
 /// The next item, or `None` at the end.
@@ -105,7 +105,7 @@ pub fn expect(owner: &mut QueChan, seed: u64, len: usize) {
 /// Enqueues `pattern(0, len)`, `pattern(1, len)` and so on until there is no room for a while.
 /// Returns how many that was.
 pub fn fill(producer: &mut QueChan, len: usize) -> u64 {
-    let is_full = |&seed: &u64| match producer.enqueue_timeout(&pattern(seed, len), MOMENT) {
+    let is_full = |&seed: &u64| match producer.push_timeout(&pattern(seed, len), MOMENT) {
         Err(Error::TimedOut) => true,
         other => other.map(|()| false).unwrap(),
     };
@@ -143,7 +143,7 @@ impl Stream {
                 0 => {
                     let mut batch = producer.batch().unwrap();
                     for item in [item].into_iter().chain(items.by_ref().take(dice.usize(0..30))) {
-                        batch.enqueue_timeout(&item, PATIENCE).unwrap();
+                        batch.push_timeout(&item, PATIENCE).unwrap();
                     }
                 }
                 1 => {
@@ -155,7 +155,7 @@ impl Stream {
                     slot.copy_from_slice(&item);
                     slot.commit().unwrap();
                 }
-                2 => eventually("there is room", || match producer.try_enqueue(&item) {
+                2 => eventually("there is room", || match producer.try_push(&item) {
                     Err(Error::Full) => false,
                     other => other.map(|()| true).unwrap(),
                 }),
@@ -199,7 +199,7 @@ impl Stream {
     /// Sends each stream from a thread of its own, and checks all up to the end.
     pub fn run(streams: &[Self], device: &Device) {
         let mut owner = listen(&device.open().unwrap(), streams.len());
-        let producers: Vec<_> = streams.iter().map(|_| attach(device, owner.name())).collect();
+        let producers: Vec<_> = streams.iter().map(|_| attach(device, owner.address())).collect();
         std::thread::scope(move |scope| {
             for (stream, mut producer) in streams.iter().zip(producers) {
                 scope.spawn(move || {

@@ -1,0 +1,216 @@
+//! The receiving end of a lane: its memory, its position, and being woken.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::connection::Tether;
+use super::control::{FromInlet, Port, Protocol};
+use super::courier::Courier;
+use super::inlet_task::InletTask;
+use super::lane::{Geometry, WORD};
+use super::lend::{Lendable, View};
+use super::receipts::HEAD_WORD;
+use super::wire::Wire;
+use super::{Error, Poller, Result};
+use crate::sync::{light_barrier, lock, try_lock};
+use crate::urma::{Access, Jetty};
+
+/// The value of `Shared::needed` while the sender waits for nothing.
+const NOBODY: u64 = u64::MAX;
+
+/// Why nothing more will be written into a lane.
+#[derive(Clone, Debug)]
+pub(crate) enum Ending {
+    /// The sender has ended a stream without frames.
+    Finished,
+    /// The sender gave up before it had connected.
+    Abandoned,
+    Failed(Error),
+}
+
+/// What the application's thread and the agent share.
+#[repr(align(128))]
+pub(super) struct Shared {
+    /// Up to where the sender may reuse the lane.
+    pub head: AtomicU64,
+    /// The position at which the sender wants `Room`.
+    pub needed: AtomicU64,
+    /// Whether the sender completed its connection.
+    pub ready: AtomicBool,
+    pub ending: OnceLock<Ending>,
+    /// Releasing a message only ever tries this lock, as the agent may be fetching under it.
+    pub courier: Mutex<Courier>,
+    pub wire: Arc<Wire>,
+}
+
+impl Shared {
+    pub fn tell_room_if_needed(&self) {
+        let (head, needed) = (self.head.load(Acquire), self.needed.load(Relaxed));
+        if head >= needed && self.needed.compare_exchange(needed, NOBODY, SeqCst, Relaxed).is_ok() {
+            self.wire.send(&FromInlet::Room(head).into());
+        }
+    }
+}
+
+/// A lane whose sender is not known yet.
+pub(super) struct InletDraft {
+    jetty: Jetty,
+    lane: Lendable,
+    pub geometry: Geometry,
+}
+
+impl InletDraft {
+    pub fn new(poller: &Poller, geometry: Geometry) -> Result<Self> {
+        let lane = Lendable::new(poller.context(), geometry.segment_size(), Access::ReadWrite)?;
+        Ok(Self { jetty: Courier::jetty(&poller.bell.jfce)?, lane, geometry })
+    }
+
+    pub fn port(&self) -> Port {
+        Port { jetty: self.jetty.descriptor(), segment: self.lane.segment().descriptor() }
+    }
+
+    pub fn connect(
+        self,
+        sender: &Port,
+        wire: &Arc<Wire>,
+        poller: &Poller,
+        protocol: Protocol,
+    ) -> Result<(Inlet, InletTask)> {
+        let Self { jetty, lane, geometry } = self;
+        let shared = Arc::new(Shared {
+            head: 0.into(),
+            needed: NOBODY.into(),
+            ready: false.into(),
+            ending: OnceLock::new(),
+            courier: Mutex::new(Courier::new(jetty, sender, wire, lane.segment(), geometry)?),
+            wire: wire.clone(),
+        });
+        let task = InletTask::new(shared.clone(), lane.segment().clone(), geometry, protocol);
+        let inlet = Inlet {
+            head: 0,
+            reported: 0,
+            report_interval: geometry.max_body() as u64,
+            geometry,
+            lane,
+            slept_at: None,
+            shared,
+            tether: None,
+            _poller: poller.clone(),
+        };
+        Ok((inlet, task))
+    }
+}
+
+pub(crate) struct Inlet {
+    pub(super) head: u64,
+    /// The position last written back.
+    reported: u64,
+    report_interval: u64,
+    pub(super) geometry: Geometry,
+    pub(super) lane: Lendable,
+    /// The position at which the sender was last asked for a wake-up.
+    slept_at: Option<u64>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) tether: Option<Arc<Tether>>,
+    // Last, as it keeps the agent running.
+    _poller: Poller,
+}
+
+impl Inlet {
+    #[inline(always)]
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    #[inline(always)]
+    pub fn head(&self) -> u64 {
+        self.head
+    }
+
+    /// The position that the sender claims, in a lane without frames. It has not been checked.
+    #[inline(always)]
+    pub fn published(&self) -> u64 {
+        self.lane.word(self.geometry.tail_word()).load(Acquire)
+    }
+
+    /// Lends bytes that are published, and not yet given back.
+    #[inline(always)]
+    pub fn bytes(&self, offset: usize, len: usize) -> &[u8] {
+        self.lane.bytes(offset, len)
+    }
+
+    pub fn view(&self) -> View {
+        self.lane.view()
+    }
+
+    /// Ask before looking at the lane: all that was written before the end is then sure to be seen.
+    #[inline(always)]
+    pub fn ending(&self) -> Option<&Ending> {
+        self.shared.ending.get()
+    }
+
+    /// Has the position written back whenever it has grown by `bytes`, besides when the sender asks.
+    pub fn set_report_interval(&mut self, bytes: u64) {
+        self.report_interval = bytes.max(1);
+    }
+
+    /// Stores into each cache line that begins in a consumed range, which removes the sender's copy.
+    /// Next lap its prefetcher fetches those lines ahead for writing, as it does not for lines that
+    /// it shares: on AMD EPYC, 14 ns a line instead of 71.
+    #[inline(always)]
+    pub fn claim_lines(&self, offset: usize, len: usize) {
+        let mut line = offset.next_multiple_of(64);
+        while line + WORD <= offset + len {
+            self.lane.word(line).store(0, Relaxed);
+            line += 64;
+        }
+    }
+
+    /// Gives the room before `head` back to the sender.
+    #[inline(always)]
+    pub fn advance(&mut self, head: u64) {
+        self.head = head;
+        // Also keeps the reads of the lane ahead of the WRITE that gives its room back, on Arm.
+        self.shared.head.store(head, Release);
+        // Pairs with the heavy barrier in `InletTask::handle`.
+        light_barrier();
+        let wanted = self.lane.word(self.geometry.wanted_word()).load(Relaxed);
+        if head - self.reported >= self.report_interval
+            || (self.reported < wanted && wanted <= head)
+            || head >= self.shared.needed.load(Relaxed)
+        {
+            self.report();
+        }
+    }
+
+    /// Writes the position back now.
+    #[inline(never)]
+    pub fn report(&mut self) {
+        if let Some(mut courier) = try_lock(&self.shared.courier) {
+            courier.report(HEAD_WORD, self.head);
+            self.reported = self.head;
+        }
+        self.shared.tell_room_if_needed();
+    }
+
+    /// Has the poller woken once the sender has passed `seen`. Look once more before sleeping.
+    pub fn arm(&mut self, seen: u64) -> Result<()> {
+        lock(&self.shared.courier).arm()?;
+        if self.slept_at.replace(seen) != Some(seen) {
+            self.shared.wire.send(&FromInlet::Sleeping(seen).into());
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Inlet {
+    fn drop(&mut self) {
+        if self.tether.is_some() {
+            let (mut courier, wire) = (lock(&self.shared.courier), &self.shared.wire);
+            courier.failure.get_or_insert(Error::Closed);
+            courier.receipts.tell_after(0, wire);
+            wire.send(&FromInlet::Bye(self.head).into());
+        }
+    }
+}

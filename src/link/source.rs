@@ -1,0 +1,131 @@
+//! Puts the bytes of a large message where its receiver can READ them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::buffer::{Part, Parts, SharedBuffer, Spares};
+use super::lease::Leases;
+use super::offer::{Extent, Extents};
+use super::{Error, Result};
+use crate::urma::{Access, Context, Segment};
+
+/// Less of a vector than this is copied: registering and importing it would take longer.
+const MIN_REGISTERED: usize = 1 << 20;
+
+pub(super) struct Source {
+    parts: Parts,
+    leases: Leases,
+    /// The bytes that are offered in place of some parts, or of all.
+    copy: Option<SharedBuffer>,
+}
+
+impl Source {
+    /// Describes `ranges` of the concatenation of `parts`, in `most` extents at most.
+    pub fn new(
+        parts: Parts,
+        ranges: &[Range<usize>],
+        most: usize,
+        context: &Context,
+        drafts: &Arc<Spares>,
+    ) -> Result<(Self, Extents), (Error, Parts)> {
+        let (mut source, mut extents) =
+            (Self { parts, leases: Leases::default(), copy: None }, Extents::default());
+        if let (Some(segment), [range]) = (source.library_segment(context), ranges) {
+            if !range.is_empty() {
+                extents.push(Extent {
+                    segment: segment.descriptor(),
+                    offset: range.start,
+                    len: range.len(),
+                });
+            }
+            return Ok((source, extents));
+        }
+        match source.describe(ranges, most, context, drafts) {
+            Ok(extents) => Ok((source, extents)),
+            Err(error) => Err((error, source.into_parts(true))),
+        }
+    }
+
+    fn describe(
+        &mut self,
+        ranges: &[Range<usize>],
+        most: usize,
+        context: &Context,
+        drafts: &Arc<Spares>,
+    ) -> Result<Extents> {
+        let (mut runs, mut used) =
+            (Vec::<(usize, Range<usize>)>::new(), vec![0usize; self.parts.len()]);
+        self.parts.select(ranges, |index, range| {
+            used[index] += range.len();
+            match runs.last_mut() {
+                Some(last) if last.0 == index && last.1.end == range.start => {
+                    last.1.end = range.end
+                }
+                _ => runs.push((index, range)),
+            }
+        });
+        // Registering costs by the length of the whole.
+        let is_direct = |index: usize| match &self.parts[index] {
+            Part::Shared(buffer) => buffer.segment_on(context, false).is_some(),
+            Part::Vec(vec) => used[index] >= MIN_REGISTERED.max(vec.len() / 8),
+        };
+        let mut direct: Vec<bool> = (0..used.len()).map(is_direct).collect();
+        // Runs that are copied lie side by side, and so make one extent.
+        if runs.chunk_by(|a, b| !direct[a.0] && !direct[b.0]).count() > most {
+            direct.fill(false);
+        }
+        for index in (0..direct.len()).filter(|&index| direct[index]) {
+            self.leases.add(&mut self.parts, index, context, Access::Read);
+        }
+        let segment_of = |index: usize| {
+            self.leases.segment(&self.parts, index, context, false).filter(|_| direct[index])
+        };
+        let copied: usize =
+            runs.iter().filter(|run| segment_of(run.0).is_none()).map(|run| run.1.len()).sum();
+        let mut copy = (copied > 0).then(|| drafts.take(copied)).transpose()?;
+        let (mut extents, mut filled) = (Extents::default(), 0);
+        for (index, range) in runs {
+            let (len, offset) = (range.len(), range.start);
+            if let Some(segment) = segment_of(index) {
+                extents.push(Extent { segment: segment.descriptor(), offset, len });
+            } else if let Some(copy) = &mut copy {
+                copy[filled..][..len].copy_from_slice(&self.parts[index][range]);
+                let segment =
+                    copy.segment_on(context, false).expect("it is the link's").descriptor();
+                extents.push(Extent { segment, offset: filled, len });
+                filled += len;
+            }
+        }
+        self.copy = copy;
+        Ok(extents)
+    }
+
+    /// The segment that has all of it, if that is one of the library's.
+    pub fn library_segment(&self, context: &Context) -> Option<&Segment> {
+        match (&self.copy, &*self.parts) {
+            (Some(buffer), [Part::Vec(_)]) | (None, [Part::Shared(buffer)]) => {
+                buffer.segment_on(context, false)
+            }
+            _ => None,
+        }
+    }
+
+    /// Unless the receiver `is_done`, what it was told of is unregistered first: a late READ must
+    /// not find bytes that have changed.
+    pub fn into_parts(mut self, is_done: bool) -> Parts {
+        self.leases.end(&mut self.parts);
+        if is_done {
+            self.copy = None;
+        } else {
+            self.parts.iter_mut().for_each(Part::move_out_of_reach);
+        }
+        std::mem::take(&mut self.parts)
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        self.copy.iter_mut().for_each(SharedBuffer::retire);
+        self.parts.retire();
+    }
+}

@@ -1,0 +1,49 @@
+//! Where another kind of queue meets [`QueChan`](super::QueChan), off the paths of small items.
+
+use super::{Depth, Error, Result};
+use crate::sync::Wait;
+
+/// Lends items one at a time.
+pub(super) trait Source {
+    /// Finds the next item, which is the same until it is released. False at the end of the stream.
+    fn next(&mut self, wait: Wait) -> Result<bool>;
+    fn item(&self) -> &[u8];
+    fn release(&mut self);
+
+    fn context(&self) -> &[u8] {
+        &[]
+    }
+
+    fn producer(&self) -> u64 {
+        0
+    }
+
+    fn is_redelivered(&self) -> bool {
+        false
+    }
+}
+
+/// A queue that is not made of links. An enqueue returns once the item is in it.
+pub(super) trait Backend: Source + Send {
+    /// Enqueues the concatenation of `parts`.
+    fn enqueue(&mut self, parts: &[&[u8]], context: &[u8], wait: Wait) -> Result<()>;
+    /// Makes room for `len` bytes, which [`body`](Self::body) then lends.
+    fn reserve(&mut self, len: usize, wait: Wait) -> Result<()>;
+    fn body(&self) -> &[u8];
+    fn body_mut(&mut self) -> &mut [u8];
+    /// Enqueues the first `len` of the reserved bytes.
+    fn commit(&mut self, len: usize) -> Result<()>;
+    fn close(self: Box<Self>) -> Result<()>;
+
+    fn flush(&mut self, _wait: Wait) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self, _wait: Wait) -> Result<()> {
+        Err(Error::Unsupported("ending the stream"))
+    }
+
+    fn depth(&mut self) -> Result<Depth> {
+        Err(Error::Unsupported("asking for the depth"))
+    }
+}
