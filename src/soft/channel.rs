@@ -4,14 +4,14 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, OnceLock, Weak};
 
-use super::neighbour::{Expected, Neighbour};
+use super::neighbour::{Expected, Neighbour, Opening};
 use super::receive::Origin;
 use super::ring::{self, Consumer, Ending, Producer, Record};
 use super::status::NO_ANSWER;
 use super::target::Target;
 use super::wire::{Kind, Message, Sender};
 use crate::memory::{self, Mapping};
-use crate::sync::{Event, Socket};
+use crate::sync::Socket;
 use crate::sys::urma::{urma_cr_status, urma_sge_t};
 
 /// The sending end.
@@ -20,7 +20,7 @@ pub(super) struct Outbound {
     serial: u64,
     pub neighbour: Arc<Neighbour>,
     target: Weak<Target>,
-    opened: Arc<OnceLock<Option<Event>>>,
+    opened: Arc<OnceLock<Opening>>,
     abandoned: bool,
 }
 
@@ -40,7 +40,7 @@ impl Outbound {
         let opened = Arc::default();
         Ok(Self {
             ring: Producer::new(ring),
-            serial: neighbour.ask(message, &[file.as_fd()], Expected::Opened(Arc::clone(&opened))),
+            serial: neighbour.ask(message, &[file.as_fd()], Expected::Channel(Arc::clone(&opened))),
             neighbour: neighbour.clone(),
             target: Arc::downgrade(target),
             opened,
@@ -54,12 +54,17 @@ impl Outbound {
 
     /// Whether nothing is in flight, and nothing more can be.
     pub fn is_spent(&self) -> bool {
-        (self.abandoned || self.target.strong_count() == 0) && self.is_idle()
+        (self.is_lost() || self.target.strong_count() == 0) && self.is_idle()
+    }
+
+    fn is_lost(&self) -> bool {
+        self.abandoned || matches!(self.opened.get(), Some(Opening::Failed))
     }
 
     /// Whether the target exists and took the token. `None` until it has said.
     pub fn is_welcome(&self) -> Option<Result<(), urma_cr_status>> {
-        self.opened.get().map(|_| self.ring.refusal().map_or(Ok(()), Err))
+        let refusal = || self.ring.refusal().or(self.is_lost().then_some(NO_ANSWER));
+        self.opened.get().map(|_| refusal().map_or(Ok(()), Err))
     }
 
     pub fn has_room_for(&self, record: &Record) -> bool {
@@ -77,14 +82,18 @@ impl Outbound {
             |ring: &Mapping, at| unsafe { super::request::gather(payload, ring.base().add(at)) };
         let (end, wake) = self.ring.push(record, fill);
         if wake {
-            self.opened.get().and_then(Option::as_ref).map_or_else(|| self.kick(), Event::set);
+            match self.opened.get() {
+                Some(Opening::Mapped(Some(doorbell))) => doorbell.set(),
+                _ => self.kick(),
+            }
         }
         end
     }
 
     /// The result of the oldest record, which ends at `end`, if it is known.
     pub fn settle(&mut self, end: u64) -> Option<urma_cr_status> {
-        self.ring.settle(end, || (self.abandoned || self.neighbour.is_gone()).then_some(NO_ANSWER))
+        let is_lost = self.is_lost();
+        self.ring.settle(end, || (is_lost || self.neighbour.is_gone()).then_some(NO_ANSWER))
     }
 
     /// Has the receiver's thread serve this channel, and then wake ours.

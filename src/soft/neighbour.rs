@@ -25,8 +25,14 @@ use crate::sync::{Event, Next, Received, SOCKET_FLAGS, Socket, Spawner, lock};
 /// Where the answer to a message goes.
 pub(super) enum Expected {
     Segment(Weak<Answer>),
-    /// A channel's doorbell, if its receiver has one.
-    Opened(Arc<OnceLock<Option<Event>>>),
+    Channel(Arc<OnceLock<Opening>>),
+}
+
+/// How a channel was received.
+pub(super) enum Opening {
+    /// With the receiver's doorbell, if it has one.
+    Mapped(Option<Event>),
+    Failed,
 }
 
 pub(super) struct Neighbour {
@@ -147,9 +153,10 @@ impl Neighbour {
                     }));
                 }
             }
-            (Kind::Opened, Some(Expected::Opened(opened))) => {
-                let _ = opened.set(received.fds.pop().map(Event::from));
+            (Kind::Opened, Some(Expected::Channel(opening))) => {
+                let _ = opening.set(Opening::Mapped(received.fds.pop().map(Event::from)));
             }
+            (Kind::Denied, Some(Expected::Channel(opening))) => _ = opening.set(Opening::Failed),
             _ => return Err(wire::garbage()),
         }
         Ok(())

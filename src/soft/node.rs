@@ -77,14 +77,17 @@ impl Node {
 
     /// The context at `address`, connected on first use.
     pub fn peer(&self, address: Address) -> io::Result<Arc<Peer>> {
-        if let Some(peer) = lock(&self.peers).get(&address).and_then(Weak::upgrade) {
+        let live = |peer: &Weak<Peer>| {
+            peer.upgrade().filter(|peer| !peer.neighbour().is_some_and(|it| it.is_gone()))
+        };
+        if let Some(peer) = lock(&self.peers).get(&address).and_then(live) {
             return Ok(peer);
         }
         // Unlocked, so that one slow peer holds up no other import.
         let peer = Arc::new(self.connect(address)?);
         let mut peers = lock(&self.peers);
         peers.retain(|_, peer| peer.strong_count() > 0);
-        if let Some(earlier) = peers.get(&address).and_then(Weak::upgrade) {
+        if let Some(earlier) = peers.get(&address).and_then(live) {
             return Ok(earlier);
         }
         peers.insert(address, Arc::downgrade(&peer));

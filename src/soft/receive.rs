@@ -284,6 +284,9 @@ impl ReceiveQueue {
                 *awaited |= channel.ring.is_kicked();
             }
             *starved |= blocked;
+            if had_ended {
+                channel.ring.refuse(NO_ANSWER);
+            }
             !had_ended
         });
         if receives.done.len() > before {

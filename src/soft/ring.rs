@@ -117,7 +117,10 @@ impl<W: Words> Producer<W> {
         if self.head_seen < end {
             // Read before the head, as records may have been taken just before the failure.
             failure = self.refusal().or_else(lost);
-            self.head_seen = self.words.load(HEAD, Acquire).min(self.tail);
+            match self.words.load(HEAD, Acquire) {
+                head if head <= self.tail => self.head_seen = head,
+                _ => failure = Some(BAD_RECEIVE),
+            }
         }
         let status = if self.head_seen < end {
             failure?

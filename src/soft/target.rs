@@ -1,6 +1,5 @@
 //! The C calls that import a Jetty or Jfr, and that list the paths to one.
 
-use std::io;
 use std::sync::Arc;
 
 use super::address::Address;
@@ -69,9 +68,6 @@ unsafe fn import(
         flag.bs.set_order_type(resolve_order(public.trans_mode, flag.bs.order_type())?);
         public.flag = *flag;
         let peer = node.peer(Address::new(public.id.eid, public.id.uasid))?;
-        if peer.neighbour().is_some_and(|neighbour| neighbour.is_gone()) {
-            return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED));
-        }
         let token = token.as_ref().map_or(0, |token| token.token);
         Ok((public, (Arc::new(Target { peer, id: public.id.id, token }), node.clone())))
     })

@@ -44,8 +44,18 @@ impl Visitor {
             (Kind::Import, None) => {
                 self.hub.exports.answer(&message, &self.socket, &mut self.writer)
             }
-            (Kind::Open, Some(ring)) => {
-                self.open(&message, Inbound::new(&message, ring.as_fd(), self.socket.clone())?);
+            // The kernel drops a descriptor for which this process has no room.
+            (Kind::Open, ring) => {
+                let ring = ring.ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE));
+                match ring
+                    .and_then(|ring| Inbound::new(&message, ring.as_fd(), self.socket.clone()))
+                {
+                    Ok(channel) => self.open(&message, channel),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a channel");
+                        Message::new(Kind::Denied, message.serial).send(&self.socket, &[]);
+                    }
+                }
             }
             (Kind::Kick, None) => {
                 if let Some(queue) = self.channels.get(&message.serial).and_then(Weak::upgrade) {
@@ -56,7 +66,8 @@ impl Visitor {
                 }
             }
             (Kind::Ping, None) => Message::new(Kind::Served, 0).send(&self.socket, &[]),
-            (Kind::Stream, Some(socket)) => self.hub.accept(socket)?,
+            // If it cannot be served, its sender sees it end.
+            (Kind::Stream, socket) => _ = socket.map(|socket| self.hub.accept(socket)),
             _ => return Err(wire::garbage()),
         }
         Ok(())

@@ -17,7 +17,7 @@ pub(super) enum Kind {
     /// Grants `access` to `len` bytes at `address`, while word `slot` of the table holds
     /// `registration`. Carries the table, the segment if `is_mapped`, and the pins if `is_pinned`.
     Granted,
-    /// Refuses an import.
+    /// Refuses an import, or a channel for which there is no room.
     Denied,
     /// Opens a channel from `sender` to the queue `object`, with `token`. Carries the ring.
     Open,
