@@ -38,21 +38,31 @@ fn first_difference(committed: &str, fresh: &str) -> Option<String> {
     Some(format!("committed: {}\n    fresh: {}", near(&committed), near(&fresh)))
 }
 
-#[test]
-fn urma_bindings_are_fresh() {
-    for file in ["urma_types.rs", "urma_functions.rs"] {
+fn assert_fresh(interface: &str) {
+    for file in &["types", "functions"].map(|part| format!("{interface}_{part}.rs")) {
         let fresh = fs::read_to_string(Path::new(env!("OUT_DIR")).join("own").join(file)).unwrap();
-        let path = repository("src/sys/urma/generated").join(file);
+        let path = repository(&format!("src/sys/{interface}/generated/{file}"));
         if env::var_os(REGENERATE).is_some() {
             fs::write(&path, &fresh).unwrap();
         }
         if let Some(difference) = first_difference(&fs::read_to_string(path).unwrap(), &fresh) {
             panic!(
                 "{file} is stale\n{difference}\n\
-                 run: {REGENERATE}=1 cargo test --features bindgen --test abi fresh"
+                 run: {REGENERATE}=1 cargo test --features bindgen,ascend --test abi fresh"
             );
         }
     }
+}
+
+#[test]
+fn urma_bindings_are_fresh() {
+    assert_fresh("urma");
+}
+
+#[test]
+#[cfg_attr(not(feature = "ascend"), ignore = "the feature `ascend` is off")]
+fn ascend_bindings_are_fresh() {
+    assert_fresh("ascend");
 }
 
 #[test]

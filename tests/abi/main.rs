@@ -13,9 +13,12 @@ fn repository(path: &str) -> std::path::PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-fn assert_agrees(ours: &Path, upstream: &Path) {
-    let ours = Header::ours(ours);
-    let differences = ours.differences(upstream);
+/// Holds one of our headers against `theirs`, in the folder that `variable` names.
+fn assert_agrees(ours: &str, variable: &str, theirs: &str) {
+    let folder = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set"));
+    let upstream = Path::new(&folder).join(theirs);
+    let ours = Header::ours(&repository(ours));
+    let differences = ours.differences(&upstream);
     assert!(differences.is_empty(), "differences from upstream:\n{}", differences.join("\n"));
     println!("{} facts agree with {}", ours.fact_count(), upstream.display());
 }
@@ -23,6 +26,11 @@ fn assert_agrees(ours: &Path, upstream: &Path) {
 #[test]
 #[cfg_attr(not(vendor_urma), ignore = "URMA_INCLUDE_DIR does not name UMDK's headers")]
 fn urma_agrees_with_upstream() {
-    let folder = std::env::var_os("URMA_INCLUDE_DIR").expect("URMA_INCLUDE_DIR is not set");
-    assert_agrees(&repository("include/urma.h"), &Path::new(&folder).join("urma_api.h"));
+    assert_agrees("include/urma.h", "URMA_INCLUDE_DIR", "urma_api.h");
+}
+
+#[test]
+#[cfg_attr(not(vendor_ascend), ignore = "needs the feature `ascend`, and ASCEND_INCLUDE_DIR")]
+fn ascend_agrees_with_upstream() {
+    assert_agrees("include/ascend.h", "ASCEND_INCLUDE_DIR", "ascend_hal.h");
 }

@@ -136,6 +136,19 @@ fn new_declarations_are_covered_whatever_their_names() {
 }
 
 #[test]
+fn the_untagged_types_of_the_hal() {
+    let ours = fs::read_to_string(repository("include/ascend.h")).unwrap();
+    let upstream = ours
+        .replace("uint32_t depth, workMode;", "uint32_t workMode, depth;")
+        .replace("QUEUE_ENABLE_LOCAL_QUEUE = 1", "QUEUE_ENABLE_LOCAL_QUEUE = 2")
+        .replace("int, int, QueueShareAttr", "int, int, GroupShareAttr");
+    let lines = differences(&ours, &upstream).join("\n");
+    for expected in ["QueueAttr.depth: bit offset", "LOCAL_QUEUE: value", "halQueueGrant: type"] {
+        assert!(lines.contains(expected), "no `{expected}` in {lines}");
+    }
+}
+
+#[test]
 #[should_panic(expected = "unknown type name")]
 fn a_header_that_does_not_compile_is_refused() {
     differences("int f(void);", "missing_t f(void);");
