@@ -1,0 +1,103 @@
+//! Queues of mbufs on the host.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use super::{Access, LocalQueue, Queue, QueueOptions};
+use crate::ascend::hal::call;
+use crate::ascend::retry::retry;
+use crate::ascend::{AnyMbuf, Device, Group, Refused, Result, SharedMbuf};
+use crate::sync::Wait;
+use crate::sys::ascend::QueuePeekDataType;
+
+impl LocalQueue {
+    /// Creates a queue in the group. It needs no device-side process.
+    pub fn create(device: &Device, _: &Group, options: &QueueOptions) -> Result<Self> {
+        Self::create_as(true, device, options)
+    }
+
+    /// Attaches to the queue of another process in the group, waiting for it to be
+    /// [granted](Self::grant).
+    pub fn attach(device: &Device, _: &Group, id: u32, wait: impl Into<Wait>) -> Result<Self> {
+        Self::borrow_as(true, device, id, Some(wait.into()))
+    }
+
+    /// Uses a queue that another library in this process has open, and never destroys it.
+    pub fn adopt(device: &Device, _: &Group, id: u32) -> Result<Self> {
+        Self::borrow_as(true, device, id, None)
+    }
+
+    /// Another handle, as for another thread. Dropping it leaves the queue.
+    pub fn share(&self) -> Self {
+        self.another_handle()
+    }
+
+    /// Lets another process [attach](Self::attach), once it is [in the group](Group::grant).
+    pub fn grant(&self, pid: u32, access: Access) -> Result<()> {
+        self.grant_to(pid, access)
+    }
+
+    /// Discards its items.
+    pub fn clear(&mut self) -> Result<()> {
+        self.reset()
+    }
+
+    /// Moves an mbuf, or a chain, into the queue, waiting for room. A failure returns it.
+    pub fn enqueue<M: AnyMbuf>(
+        &mut self,
+        mbuf: M,
+        wait: impl Into<Wait>,
+    ) -> Result<(), Refused<M>> {
+        // SAFETY: the mbuf is ours, and is forgotten once the queue has it.
+        match retry(wait.into(), |_| unsafe { self.try_push(mbuf.shared()) }) {
+            Ok(()) => {
+                std::mem::forget(mbuf);
+                Ok(())
+            }
+            Err(error) => Err(Refused::returning(error, mbuf)),
+        }
+    }
+
+    /// Takes the next mbuf, waiting for one. Its producer may have kept a reference, so writing
+    /// takes [`SharedMbuf::into_unique`].
+    pub fn dequeue(&mut self, wait: impl Into<Wait>) -> Result<SharedMbuf> {
+        retry(wait.into(), |_| self.try_pop())
+    }
+
+    /// A reference to the next mbuf, waiting for one. It stays in the queue.
+    pub fn peek(&mut self, wait: impl Into<Wait>) -> Result<SharedMbuf> {
+        let by_reference = QueuePeekDataType::QUEUE_PEEK_DATA_COPY_REF;
+        // SAFETY: the driver makes a new reference, which is the caller's.
+        retry(wait.into(), |_| unsafe {
+            self.receive(|device, id, raw| {
+                call!(halQueuePeekData(device, id, 0, by_reference, raw))
+            })
+        })
+    }
+}
+
+impl<K> Queue<K> {
+    /// # Safety
+    /// The caller must own the mbuf, and forget it if the queue takes it.
+    pub(super) unsafe fn try_push(&self, mbuf: &SharedMbuf) -> Result<()> {
+        // SAFETY: the caller vouches for the mbuf.
+        self.run(|device, id| unsafe { call!(halQueueEnQueue(device, id, mbuf.as_raw().cast())) })
+    }
+
+    pub(super) fn try_pop(&self) -> Result<SharedMbuf> {
+        // SAFETY: a dequeued mbuf is the caller's.
+        unsafe { self.receive(|device, id, raw| call!(halQueueDeQueue(device, id, raw))) }
+    }
+
+    /// # Safety
+    /// If `call` succeeds, it must have stored an mbuf that is ours.
+    unsafe fn receive(
+        &self,
+        call: impl FnOnce(u32, u32, &mut *mut c_void) -> Result<()>,
+    ) -> Result<SharedMbuf> {
+        let mut raw = null_mut();
+        self.run(|device, id| call(device, id, &mut raw))?;
+        // SAFETY: it is ours, and enqueueing it ended its producer's right to write.
+        unsafe { SharedMbuf::from_raw(raw.cast()) }
+    }
+}

@@ -1,0 +1,294 @@
+//! The HAL's queues: what all kinds share, from creation to destruction.
+
+mod between;
+mod lent;
+mod local;
+mod on_device;
+mod options;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use between::Share;
+use lent::{Lent, Orphans};
+pub use options::QueueOptions;
+
+use super::hal::{self, c_pid, call, log_leak, tolerate};
+use super::retry::{milliseconds, not_yet, retry, until};
+use super::{Device, Error, Result};
+use crate::sync::Wait;
+use crate::sys::ascend::{self as sys, QUEUE_QUERY_ITEM, drvError_t};
+
+/// The kinds of [`Queue`].
+pub mod kind {
+    /// Of a [`DeviceQueue`](super::DeviceQueue).
+    #[derive(Debug)]
+    pub enum OnDevice {}
+    /// Of a [`LocalQueue`](super::LocalQueue).
+    #[derive(Debug)]
+    pub enum Local {}
+    /// Of an [`ExportedQueue`](super::ExportedQueue).
+    #[derive(Debug)]
+    pub enum Exported {}
+    /// Of an [`ImportedQueue`](super::ImportedQueue).
+    #[derive(Debug)]
+    pub enum Imported {}
+}
+
+/// A queue on an NPU, whose items are copied in and out. A device-side process must be running.
+pub type DeviceQueue = Queue<kind::OnDevice>;
+/// A queue on the host, which passes mbufs between the processes of a group without copying.
+pub type LocalQueue = Queue<kind::Local>;
+/// The receiving end of a queue of mbufs between devices, over UB.
+pub type ExportedQueue = Queue<kind::Exported>;
+/// The sending end of a queue of mbufs between devices, over UB.
+pub type ImportedQueue = Queue<kind::Imported>;
+
+/// What another process may do with a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Be a producer.
+    Enqueue,
+    /// Be a consumer.
+    Dequeue,
+    /// Both.
+    Both,
+    /// Both, and also clear it and grant it to others.
+    Manage,
+}
+
+/// Local queues have ids from here on, and queues on a device those below.
+const FIRST_LOCAL_ID: u32 = 4096;
+
+/// A queue of the HAL, with the calls that its kind supports. A wait that runs out gives
+/// [`Error::TimedOut`], or for [`Wait::No`] [`Error::Full`] or [`Error::Empty`].
+///
+/// The handle that created a queue destroys it when dropped, with the items in it. Other handles
+/// then get [`Error::Closed`].
+pub struct Queue<K> {
+    id: u32,
+    name: String,
+    /// The driver does not say, so only the creator's handles know.
+    overwrites: bool,
+    origin: Origin,
+    lent: Lent,
+    common: Arc<Common>,
+    device: Device,
+    kind: PhantomData<K>,
+}
+
+/// What a handle has to undo.
+enum Origin {
+    Borrowed,
+    Created,
+    Exported { share: Share, attached: bool },
+    Imported { share: Share, subscribed: bool },
+}
+
+/// What a handle has in common with those [shared](DeviceQueue::share) from it.
+#[derive(Default)]
+struct Common {
+    /// The driver reuses ids, so its word alone would not do.
+    destroyed: AtomicBool,
+    orphans: Orphans,
+}
+
+/// Gives the outcomes that callers act on their own variants.
+fn interpret(error: Error) -> Error {
+    match error {
+        _ if error.is(&[drvError_t::DRV_ERROR_QUEUE_FULL]) => Error::Full,
+        _ if error.is(&[drvError_t::DRV_ERROR_QUEUE_EMPTY]) => Error::Empty,
+        _ if error.is(&[drvError_t::DRV_ERROR_NOT_EXIST]) => Error::Closed,
+        _ => error,
+    }
+}
+
+/// Repeated for each queue, since closing a device undoes it and CANN may have done that.
+fn prepare(device: &Device, local: bool) -> Result<()> {
+    let repeated = [drvError_t::DRV_ERROR_REPEATED_INIT];
+    if local {
+        let mut unused = sys::QueueSetWorkMode::default();
+        let mut input = sys::QueueSetInputPara {
+            inBuff: (&raw mut unused).cast(),
+            inLen: size_of_val(&unused) as u32,
+        };
+        let enable = sys::QueueSetCmdType::QUEUE_ENABLE_LOCAL_QUEUE;
+        // SAFETY: the pointers are to live values.
+        tolerate(unsafe { call!(halQueueSet(device.id(), enable, &mut input)) }, &repeated)?;
+    }
+    // SAFETY: it takes no pointer.
+    tolerate(unsafe { call!(halQueueInit(device.id())) }, &repeated)
+}
+
+impl<K> Queue<K> {
+    fn new(device: &Device, id: u32, name: String, origin: Origin) -> Self {
+        let (lent, common) = Default::default();
+        let device = device.clone();
+        Self { id, name, overwrites: false, origin, lent, common, device, kind: PhantomData }
+    }
+
+    fn create_as(local: bool, device: &Device, options: &QueueOptions) -> Result<Self> {
+        let deploy_type = if local { sys::LOCAL_QUEUE_DEPLOY } else { sys::CLIENT_QUEUE_DEPLOY };
+        let attributes = options.attributes(deploy_type)?;
+        prepare(device, local)?;
+        let mut id = 0;
+        // SAFETY: the pointers are to live values.
+        unsafe { call!(halQueueCreate(device.id(), &attributes, &mut id)) }?;
+        let mut queue = Self::new(device, id, options.name().into(), Origin::Created);
+        queue.overwrites = attributes.overWriteFlag;
+        if local && id < FIRST_LOCAL_ID {
+            return Err(Error::Unsupported("this driver has no local queues"));
+        }
+        Ok(queue)
+    }
+
+    /// With a wait, attaches as well.
+    fn borrow_as(local: bool, device: &Device, id: u32, wait: Option<Wait>) -> Result<Self> {
+        if local != (id >= FIRST_LOCAL_ID) {
+            return Err(Error::Invalid(
+                "that id is of the other kind: local queues have ids from 4096, others below",
+            ));
+        }
+        prepare(device, local)?;
+        let queue = Self::new(device, id, format!("npu{}:{id}", device.id()), Origin::Borrowed);
+        match wait {
+            Some(wait) => until(wait, |wait| queue.try_attach(wait))?,
+            None => _ = queue.len()?,
+        }
+        Ok(queue)
+    }
+
+    fn try_attach(&self, wait: Wait) -> Result<()> {
+        let later = [drvError_t::DRV_ERROR_WAIT_TIMEOUT, drvError_t::DRV_ERROR_RESUME];
+        // SAFETY: it takes no pointer.
+        self.run(|device, id| unsafe { call!(halQueueAttach(device, id, milliseconds(wait))) })
+            .map_err(not_yet(&later))
+    }
+
+    fn another_handle(&self) -> Self {
+        let mut other = Self::new(&self.device, self.id, self.name.clone(), Origin::Borrowed);
+        (other.overwrites, other.common) = (self.overwrites, self.common.clone());
+        other
+    }
+
+    /// Makes a call with the ids of the device and the queue.
+    #[inline]
+    fn run<T>(&self, call: impl FnOnce(u32, u32) -> Result<T>) -> Result<T> {
+        if self.common.destroyed.load(Acquire) {
+            return Err(Error::Closed);
+        }
+        call(self.device.id(), self.id).map_err(interpret)
+    }
+
+    /// What the HAL's functions take, and what another process attaches with.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// The name that it was created with, or for another's queue `npuDEVICE:ID`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its NPU.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// How many items are in it.
+    pub fn len(&self) -> Result<usize> {
+        let mut info = sys::QueueInfo::default();
+        // SAFETY: the pointer is to a live value.
+        self.run(|device, id| unsafe { call!(halQueueQueryInfo(device, id, &mut info)) })?;
+        Ok(info.size.max(0) as usize)
+    }
+
+    /// Whether it holds no item.
+    pub fn is_empty(&self) -> Result<bool> {
+        self.len().map(|len| len == 0)
+    }
+
+    /// How many items it has dropped, for their age or to make room.
+    pub fn dropped(&self) -> Result<u64> {
+        let counts: sys::QUEUE_DROP_PKT_STAT =
+            self.status(QUEUE_QUERY_ITEM::QUERY_QUEUE_DROP_STAT)?;
+        Ok(counts.enqueDropCnt + counts.dequeDropCnt)
+    }
+
+    /// Waits until it is not full, unless it was created here to overwrite. Another producer may
+    /// then take the room.
+    pub fn wait_for_room(&self, wait: impl Into<Wait>) -> Result<()> {
+        retry(wait.into(), |_| {
+            let state: u32 = self.status(QUEUE_QUERY_ITEM::QUERY_QUEUE_STATUS)?;
+            let is_full = state == sys::QUEUE_STATUS::QUEUE_FULL.0 && !self.overwrites;
+            if is_full { Err(Error::Full) } else { Ok(()) }
+        })
+    }
+
+    /// `T` is the item's type, which is made of integers.
+    fn status<T: Default>(&self, item: QUEUE_QUERY_ITEM) -> Result<T> {
+        let (mut value, len) = (T::default(), size_of::<T>() as u32);
+        // SAFETY: the pointer is to `len` bytes, for which any value is valid.
+        self.run(|device, id| unsafe {
+            call!(halQueueGetStatus(device, id, item, len, (&raw mut value).cast()))
+        })?;
+        Ok(value)
+    }
+
+    fn reset(&self) -> Result<()> {
+        // SAFETY: it takes no pointer.
+        self.run(|device, id| unsafe { call!(halQueueReset(device, id)) })
+    }
+
+    fn grant_to(&self, pid: u32, access: Access) -> Result<()> {
+        let (pid, mut rights) = (c_pid(pid)?, sys::QueueShareAttr::default());
+        rights.set_read((access != Access::Enqueue).into());
+        rights.set_write((access != Access::Dequeue).into());
+        rights.set_manage((access == Access::Manage).into());
+        // SAFETY: it takes no pointer.
+        self.run(|device, id| unsafe { call!(halQueueGrant(device, id as i32, pid, rights)) })
+    }
+
+    /// Like dropping it, but reports a failure.
+    pub fn close(mut self) -> Result<()> {
+        self.shut_down()
+    }
+
+    /// Goes on past a failed step, and reports the first.
+    fn shut_down(&mut self) -> Result<()> {
+        hal::api()?;
+        let result = match std::mem::replace(&mut self.origin, Origin::Borrowed) {
+            Origin::Borrowed => Ok(()),
+            Origin::Created => self.destroy(),
+            Origin::Exported { share, .. } => self.unexport(share).and(self.destroy()),
+            Origin::Imported { share, subscribed } => self.unimport(share, subscribed),
+        };
+        self.hand_over_lent();
+        result
+    }
+
+    fn destroy(&self) -> Result<()> {
+        self.common.destroyed.store(true, Release);
+        // SAFETY: the queue is ours. The driver turns away calls that are under way.
+        unsafe { call!(halQueueDestroy(self.device.id(), self.id)) }?;
+        self.common.orphans.release();
+        Ok(())
+    }
+}
+
+impl<K> Drop for Queue<K> {
+    fn drop(&mut self) {
+        log_leak("a queue, or items in it", self.shut_down());
+    }
+}
+
+impl<K> fmt::Debug for Queue<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Queue");
+        fields.field("device", &self.device.id()).field("id", &self.id).field("name", &self.name);
+        fields.finish()
+    }
+}
