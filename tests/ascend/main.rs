@@ -1,0 +1,15 @@
+//! The Ascend back end, on a stand-in `libascend_hal.so` that these tests build.
+
+mod between;
+mod devices;
+mod each_call;
+mod loading;
+mod mbufs;
+mod profiling;
+mod programs;
+mod queues;
+mod stand_in;
+#[path = "../support/mod.rs"]
+mod support;
+mod traps;
+mod workers;
