@@ -122,7 +122,7 @@ fn upstream_may_declare_more_and_spell_differently() {
     allows("inline_flag : 1", "inline_flag : 1, reserved : 25");
     allows("URMA_FAIL 4096", "URMA_FAIL (0x1u << 12)");
     allows("unsigned long atomic_cnt", "_Atomic unsigned long atomic_cnt");
-    allows("typedef struct urma_token_id ", "typedef struct urma_token_id { int id; } ");
+    allows("typedef struct urma_jetty_grp ", "typedef struct urma_jetty_grp { int id; } ");
 }
 
 #[test]
