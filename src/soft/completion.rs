@@ -214,7 +214,7 @@ pub(super) unsafe extern "C" fn poll_jfc(
     })
 }
 
-/// Every completion raises the event, solicited or not.
+/// Every completion raises the event, solicited or not, and so does one that is not yet polled.
 pub(super) unsafe extern "C" fn rearm_jfc(jfc: *mut urma_jfc_t, _solicited: bool) -> urma_status_t {
     // SAFETY: as in `poll_jfc`.
     object::guard(FAIL, || unsafe {
@@ -227,7 +227,7 @@ pub(super) unsafe extern "C" fn rearm_jfc(jfc: *mut urma_jfc_t, _solicited: bool
             for (_, source) in sources.iter() {
                 match source {
                     Source::Send(queue) => queue.prepare_for_sleep(),
-                    Source::Receive(queue) => queue.serve(true),
+                    Source::Receive(queue) => queue.prepare_for_sleep(),
                 }
             }
         });

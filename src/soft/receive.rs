@@ -14,7 +14,7 @@ use super::events::Reporter;
 use super::object::{SUCCESS, with_room};
 use super::request::{entries, scatter};
 use super::ring::Record;
-use super::segment::allows_local;
+use super::segment::allows_receive;
 use super::status::{BAD_RECEIVE, DENIED, NO_ANSWER, NOT_READY, OK};
 use super::stream::Line;
 use super::watchdog::{Alarm, Watchdog, Watched};
@@ -33,6 +33,18 @@ impl Targets {
 
     pub fn remove(&self, id: u32) {
         lock(&self.0).remove(&id);
+    }
+
+    /// Has the receives that were posted into `segment` fail, and leave its memory alone.
+    pub fn disown(&self, segment: *mut urma_target_seg_t) {
+        // A Jetty's entry is its Jfr's queue again.
+        for (id, queue) in lock(&self.0).iter() {
+            let receives = &mut lock(&queue.state).receives;
+            if receives.id == *id {
+                let names = |it: &&mut Posted| it.sges.iter().any(|sge| sge.tseg == segment);
+                receives.posted.iter_mut().filter(names).for_each(|it| it.capacity = None);
+            }
+        }
     }
 
     /// The target is not removed during `action`.
@@ -218,10 +230,8 @@ impl ReceiveQueue {
                 }
                 let mut sges = [urma_sge_t::default(); MAX_RECEIVE_SGE];
                 sges[..given.len()].copy_from_slice(given);
-                let capacity = given
-                    .iter()
-                    .map(|sge| allows_local(sge, true).then_some(u64::from(sge.len)))
-                    .sum();
+                let capacity =
+                    given.iter().map(|sge| allows_receive(sge).then_some(u64::from(sge.len))).sum();
                 let (user_ctx, count) = (wr.user_ctx, given.len());
                 posted.push_back(Posted { user_ctx, sges, count, capacity });
                 next = wr.next;
@@ -251,6 +261,15 @@ impl ReceiveQueue {
     /// Delivers what it can. An event sets the Jfce's descriptor if `wake`.
     pub fn serve(&self, wake: bool) {
         self.deliver(&mut lock(&self.state), wake);
+    }
+
+    /// Delivers what it can, and raises the event if anything is left to poll.
+    pub fn prepare_for_sleep(&self) {
+        let mut state = lock(&self.state);
+        self.deliver(&mut state, true);
+        if !state.receives.done.is_empty() {
+            self.notifier.notify(true);
+        }
     }
 
     fn deliver(&self, state: &mut State, wake: bool) {

@@ -185,7 +185,11 @@ impl<'a> Request<'a> {
     #[inline(always)]
     pub fn target(&self) -> &'a Arc<Target> {
         // SAFETY: `new` was promised a live handle.
-        unsafe { &object::state(self.target).0 }
+        let named = unsafe { &object::state(self.target).0 };
+        if named.is_unlocated && self.arrives_as().is_none() {
+            return self.import().and_then(|import| import.owner.as_ref()).unwrap_or(named);
+        }
+        named
     }
 
     #[inline(always)]
@@ -262,7 +266,7 @@ impl<'a> Request<'a> {
         }
         let Some(import) = self.import() else { return Plan::Fail(DENIED) };
         match &import.owner {
-            Some(owner) if Arc::ptr_eq(owner, peer) => {}
+            Some(owner) if Arc::ptr_eq(&owner.peer, peer) => {}
             Some(_) => return Plan::Fail(DENIED),
             None => return Plan::Fail(NO_ANSWER),
         }
@@ -352,6 +356,8 @@ pub(super) struct Stored {
     local_count: usize,
     remote: Option<urma_sge_t>,
     inline: [u8; MAX_INLINE],
+    /// Set once a handle that it names has gone. Its handles must not be followed then.
+    pub failure: Option<urma_cr_status>,
 }
 
 // SAFETY: URMA's handles and registered memory may be used from any thread.
@@ -365,6 +371,7 @@ impl Stored {
             local_count: request.local.len(),
             remote: request.remote.copied(),
             inline: [0; MAX_INLINE],
+            failure: None,
         };
         stored.local[..stored.local_count].copy_from_slice(request.local);
         if request.flags & INLINE != 0 {
@@ -372,6 +379,16 @@ impl Stored {
             unsafe { gather(request.local, stored.inline.as_mut_ptr()) };
         }
         stored
+    }
+
+    /// Fails it if it names the handle at `address`, which is about to be freed.
+    pub fn disown(&mut self, address: usize) {
+        let names = |sge: &urma_sge_t| sge.tseg.addr() == address;
+        if self.request.flags & INLINE == 0 && self.local[..self.local_count].iter().any(names) {
+            self.failure = Some(urma_cr_status::URMA_CR_LOC_ACCESS_ERR);
+        } else if self.request.target.addr() == address || self.remote.iter().any(names) {
+            self.failure = Some(urma_cr_status::URMA_CR_LOC_OPERATION_ERR);
+        }
     }
 
     pub fn request(&mut self) -> Request<'_> {

@@ -1,6 +1,7 @@
 //! The C calls on segments and token ids.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use rustix::mm::{Advice, madvise};
@@ -10,8 +11,8 @@ use super::exports::Export;
 use super::neighbour::Expected;
 use super::node::Node;
 use super::object::{self, FAIL, Handle, require};
-use super::peer::Peer;
 use super::shortcut::Span;
+use super::target::Target;
 use super::window::Window;
 use super::wire::{Kind, Message};
 use crate::memory::Memory;
@@ -22,7 +23,7 @@ pub(super) type Answer = OnceLock<Result<Window, urma_cr_status>>;
 
 pub(super) struct Import {
     /// `None` if there is no such context.
-    pub owner: Option<Arc<Peer>>,
+    pub owner: Option<Arc<Target>>,
     /// Only an owner on this host is asked.
     pub answer: Arc<Answer>,
     pub token_id: u32,
@@ -35,6 +36,7 @@ pub(super) struct Segment {
     export: Option<Arc<Export>>,
     /// Whether requests may store into it locally. udma maps a READ-only segment read-only.
     locally_writable: bool,
+    has_had_receives: AtomicBool,
     _token_id: Option<Arc<TokenId>>,
     node: Arc<Node>,
 }
@@ -133,7 +135,14 @@ pub(super) unsafe extern "C" fn register_seg(
         let urma_seg_cfg_t { user_ctx, token_id, .. } = config;
         Ok((
             urma_target_seg_t { seg, user_ctx, urma_ctx, token_id, ..Default::default() },
-            Segment { import: None, export, locally_writable, _token_id, node: node.clone() },
+            Segment {
+                has_had_receives: false.into(),
+                import: None,
+                export,
+                locally_writable,
+                _token_id,
+                node: node.clone(),
+            },
         ))
     })
 }
@@ -150,11 +159,11 @@ pub(super) unsafe extern "C" fn import_seg(
     object::create(|| {
         let owner = match node.peer(Address::new(seg.ubva.eid, seg.ubva.uasid)) {
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => None,
-            connected => Some(connected?),
+            connected => Some(Arc::new(Target::whole(connected?))),
         };
         let (token_id, token) = (seg.token_id, token.map_or(0, |token| token.token));
         let answer = Arc::new(Answer::new());
-        if let Some(neighbour) = owner.as_ref().and_then(|owner| owner.neighbour()) {
+        if let Some(neighbour) = owner.as_ref().and_then(|owner| owner.peer.neighbour()) {
             let (object, address) = (token_id, seg.ubva.va);
             let request = Message { object, address, token, ..Message::new(Kind::Import, 0) };
             neighbour.ask(request, &[], Expected::Segment(Arc::downgrade(&answer)));
@@ -162,7 +171,14 @@ pub(super) unsafe extern "C" fn import_seg(
         let (import, node) = (Some(Import { owner, answer, token_id, token }), node.clone());
         Ok((
             urma_target_seg_t { seg, urma_ctx, ..Default::default() },
-            Segment { import, export: None, locally_writable: false, _token_id: None, node },
+            Segment {
+                has_had_receives: false.into(),
+                import,
+                export: None,
+                locally_writable: false,
+                _token_id: None,
+                node,
+            },
         ))
     })
 }
@@ -173,6 +189,10 @@ pub(super) unsafe extern "C" fn release_seg(handle: *mut urma_target_seg_t) -> u
     object::guard(FAIL, || unsafe {
         let segment = object::state(handle);
         segment.node.send_queues.forget_shortcuts();
+        segment.node.send_queues.disown(handle.addr());
+        if segment.has_had_receives.load(Relaxed) {
+            segment.node.targets.disown(handle);
+        }
         if segment.export.as_ref().is_some_and(|export| !segment.node.exports.revoke(export)) {
             return libc::ETIMEDOUT;
         }
@@ -181,6 +201,21 @@ pub(super) unsafe extern "C" fn release_seg(handle: *mut urma_target_seg_t) -> u
         }
         object::destroy(handle)
     })
+}
+
+/// Whether a receive may store into `sge`. Unregistering its segment will take that back.
+///
+/// # Safety
+/// `sge.tseg` must be null or live.
+#[inline(always)]
+pub(super) unsafe fn allows_receive(sge: &urma_sge_t) -> bool {
+    // SAFETY: the caller vouches for the handle.
+    unsafe {
+        if !sge.tseg.is_null() && !object::state(sge.tseg).has_had_receives.load(Relaxed) {
+            object::state(sge.tseg).has_had_receives.store(true, Relaxed);
+        }
+        allows_local(sge, true)
+    }
 }
 
 /// Whether a request may read, or store into, the local bytes that `sge` names.

@@ -14,6 +14,16 @@ pub(super) struct Target {
     pub peer: Arc<Peer>,
     pub id: u32,
     pub token: u32,
+    /// It was imported with uasid 0, as Mooncake does, and so stands for the owner of whichever
+    /// segment a request names. Messages to it find no queue.
+    pub is_unlocated: bool,
+}
+
+impl Target {
+    /// A context, with none of its queues: no id is 0.
+    pub fn whole(peer: Arc<Peer>) -> Self {
+        Self { peer, id: 0, token: 0, is_unlocated: false }
+    }
 }
 
 impl Handle for urma_target_jetty_t {
@@ -67,9 +77,14 @@ unsafe fn import(
         require(check_path(path, public.tp_type))?;
         flag.bs.set_order_type(resolve_order(public.trans_mode, flag.bs.order_type())?);
         public.flag = *flag;
+        if public.id.uasid == 0 {
+            let target = Target { is_unlocated: true, ..Target::whole(node.peer(node.address)?) };
+            return Ok((public, (Arc::new(target), node.clone())));
+        }
         let peer = node.peer(Address::new(public.id.eid, public.id.uasid))?;
         let token = token.as_ref().map_or(0, |token| token.token);
-        Ok((public, (Arc::new(Target { peer, id: public.id.id, token }), node.clone())))
+        let target = Target { peer, id: public.id.id, token, is_unlocated: false };
+        Ok((public, (Arc::new(target), node.clone())))
     })
 }
 
@@ -126,6 +141,7 @@ pub(super) unsafe extern "C" fn unimport_target(target: *mut urma_target_jetty_t
     object::guard(FAIL, || unsafe {
         let queues = object::state(target).1.send_queues.clone();
         queues.forget_shortcuts();
+        queues.disown(target.addr());
         let status = object::destroy(target);
         queues.tidy();
         status

@@ -34,6 +34,17 @@ impl SendQueues {
         lock(&self.0).iter().for_each(|queue| _ = queue.generation.fetch_add(1, SeqCst));
     }
 
+    /// Call before the handle at `address` is freed. On hardware a posted request needs no handle,
+    /// so C programs free them in any order.
+    pub fn disown(&self, address: usize) {
+        for queue in lock(&self.0).iter().filter(|queue| queue.has_waiting.load(Relaxed)) {
+            queue.state.as_helper(|state| {
+                state.waiting.iter_mut().for_each(|stored| stored.disown(address));
+                state.advance(queue);
+            });
+        }
+    }
+
     /// Has the queues let go, soon, of what led to a handle that was freed.
     pub fn tidy(&self) {
         lock(&self.0)
@@ -197,8 +208,14 @@ impl SendQueue {
     /// # Safety
     /// The caller must have a `lock_free` queue to itself.
     pub unsafe fn prepare_for_sleep(&self) {
+        let prepare = |state: &mut State| {
+            state.advance(self);
+            if !state.done.is_empty() {
+                self.notifier.notify(true);
+            }
+        };
         // SAFETY: the caller vouches for it.
-        unsafe { self.state.as_owner(|state| state.advance(self)) }
+        unsafe { self.state.as_owner(prepare) }
     }
 
     /// For when a stream has news. Unless something waits for it, the next poll will see.

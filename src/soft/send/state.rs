@@ -391,7 +391,16 @@ impl State {
         }
         let mut waiting = std::mem::take(&mut self.waiting);
         let number = self.posted - waiting.len() as u64 + 1;
-        let started = self.start(queue, &waiting[0].request(), number, false);
+        let started = match waiting[0].failure {
+            Some(status) if self.mode == Mode::Ready => {
+                let outcome = Outcome::of(&waiting[0].request(), number, status);
+                self.started.push_back(Started { outcome, awaits: None });
+                self.suspend_if_failed(queue, status);
+                true
+            }
+            // It starts nothing unless the queue is ready.
+            _ => self.start(queue, &waiting[0].request(), number, false),
+        };
         if started {
             waiting.pop_front();
         }
@@ -426,6 +435,7 @@ impl State {
         self.carriers.tick(now, queue.timeout_ticks(), is_stuck);
         if let Some(first) =
             self.waiting.front_mut().filter(|_| is_stuck && self.mode == Mode::Ready)
+            && first.failure.is_none()
         {
             let peer = &first.request().target().peer;
             if peer.neighbour().is_some_and(|it| it.silence(now) >= queue.timeout_ticks()) {
