@@ -246,33 +246,35 @@ pub(super) unsafe extern "C" fn wait_jfc(
     let (events, node) = unsafe { object::state(jfce) };
     let wait = u64::try_from(milliseconds).map(Duration::from_millis);
     let wait = wait.map_or(Wait::Forever, Wait::For).start();
-    loop {
-        events.doorbell.clear();
-        for queue in lock(&events.receivers).iter().filter(|queue| queue.notifier.is_armed()) {
-            queue.serve(false);
-        }
-        let mut fired = lock(&events.fired);
-        let count = fired.len().min(max as usize);
-        for (index, address) in fired.drain(..count).enumerate() {
-            let jfc = std::ptr::with_exposed_provenance_mut::<urma_jfc_t>(address);
-            // SAFETY: deleting a Jfc takes it off the list, and `out` has room for `max`.
-            unsafe {
-                object::state(jfc).unacknowledged.fetch_add(1, SeqCst);
-                *out.add(index) = jfc;
+    object::guard(-1, || {
+        loop {
+            events.doorbell.clear();
+            for queue in lock(&events.receivers).iter().filter(|queue| queue.notifier.is_armed()) {
+                queue.serve(false);
+            }
+            let mut fired = lock(&events.fired);
+            let count = fired.len().min(max as usize);
+            for (index, address) in fired.drain(..count).enumerate() {
+                let jfc = std::ptr::with_exposed_provenance_mut::<urma_jfc_t>(address);
+                // SAFETY: deleting a Jfc takes it off the list, and `out` has room for `max`.
+                unsafe {
+                    object::state(jfc).unacknowledged.fetch_add(1, SeqCst);
+                    *out.add(index) = jfc;
+                }
+            }
+            if !fired.is_empty() {
+                events.doorbell.set();
+            }
+            drop(fired);
+            if count > 0 || wait.expired() {
+                return count as c_int;
+            }
+            node.hub.hand_over();
+            if sleep_on([events.doorbell.as_fd()], wait).is_err() {
+                return -1;
             }
         }
-        if !fired.is_empty() {
-            events.doorbell.set();
-        }
-        drop(fired);
-        if count > 0 || wait.expired() {
-            return count as c_int;
-        }
-        node.hub.hand_over();
-        if sleep_on([events.doorbell.as_fd()], wait).is_err() {
-            return -1;
-        }
-    }
+    })
 }
 
 pub(super) unsafe extern "C" fn ack_jfc(jfcs: *mut *mut urma_jfc_t, counts: *mut u32, len: u32) {

@@ -20,6 +20,7 @@ pub(super) const MAX_SEND_SGE: usize = 13;
 pub(super) const MAX_RECEIVE_SGE: usize = 4;
 pub(super) const MAX_SEND_DEPTH: u32 = 8192;
 pub(super) const MAX_RECEIVE_DEPTH: u32 = 32_768;
+pub(super) const MAX_QUEUES: u32 = 65_536;
 pub(super) const MAX_JFC_DEPTH: u32 = 65_536;
 
 /// How long a request waits for a silent peer. 0, which C programs leave, means the typical time.
@@ -137,12 +138,11 @@ pub(super) unsafe extern "C" fn query_device(
     _: *mut urma_device_t,
     out: *mut urma_device_attr_t,
 ) -> urma_status_t {
-    const QUEUES: u32 = 65_536;
     let mut dev_cap = urma_device_cap_t {
-        max_jfc: QUEUES,
-        max_jfs: QUEUES,
-        max_jfr: QUEUES,
-        max_jetty: QUEUES,
+        max_jfc: MAX_QUEUES,
+        max_jfs: MAX_QUEUES,
+        max_jfr: MAX_QUEUES,
+        max_jetty: MAX_QUEUES,
         max_jfc_depth: MAX_JFC_DEPTH,
         max_jfs_depth: MAX_SEND_DEPTH,
         max_jfr_depth: MAX_RECEIVE_DEPTH,

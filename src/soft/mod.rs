@@ -12,6 +12,7 @@ mod events;
 mod exports;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod ids;
 mod neighbour;
 mod node;
 mod object;

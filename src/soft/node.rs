@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use super::address::{Address, eid_on};
 use super::events::AsyncEvents;
 use super::exports::Exports;
+use super::ids::QueueIds;
 use super::neighbour::Neighbour;
 use super::peer::Peer;
 use super::receive::Targets;
@@ -26,6 +27,7 @@ pub(super) struct Node {
     pub exports: Arc<Exports>,
     pub targets: Arc<Targets>,
     pub send_queues: Arc<SendQueues>,
+    pub queue_ids: Arc<QueueIds>,
     pub events: Arc<AsyncEvents>,
     pub hub: Arc<Hub>,
     pub watchdog: Watchdog,
@@ -62,6 +64,7 @@ impl Node {
             exports,
             targets,
             send_queues: Arc::default(),
+            queue_ids: Arc::default(),
             events: Arc::new(AsyncEvents::new()?),
             hub,
             watchdog,
@@ -71,6 +74,7 @@ impl Node {
         })
     }
 
+    /// For a Jfc or a token id.
     pub fn new_id(&self) -> urma_jetty_id_t {
         self.address.id(self.next_id.fetch_add(1, Relaxed))
     }

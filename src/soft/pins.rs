@@ -63,7 +63,6 @@ mod tests {
         loom::model(move || {
             let (table, pins) = (ModelWords::at([0]), ModelWords::at([0, DISMISSED]));
             table.store(0, 7, Relaxed);
-            #[expect(clippy::arc_with_non_send_sync, reason = "loom checks the cell's use")]
             let segment = Arc::new(UnsafeCell::new(()));
             let theirs = (table.clone(), pins.clone(), segment.clone());
             let importer = loom::thread::spawn(move || {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::completion::{Jfc, Source};
 use super::device::*;
 use super::events::Reporter;
+use super::ids::QueueId;
 use super::node::Node;
 use super::object::{self, FAIL, Handle, SUCCESS, require};
 use super::receive::{ReceiveQueue, Threshold};
@@ -18,7 +19,7 @@ use crate::sys::urma::*;
 /// A Jfs, or a Jetty.
 pub(super) struct Sender {
     queue: Arc<SendQueue>,
-    id: u32,
+    id: QueueId,
     jfr: Option<Arc<Receiver>>,
     jfc: Arc<Jfc>,
     node: Arc<Node>,
@@ -27,7 +28,7 @@ pub(super) struct Sender {
 /// A Jfr.
 pub(super) struct Receiver {
     queue: Arc<ReceiveQueue>,
-    id: u32,
+    id: QueueId,
     reporter: Arc<Reporter>,
     jfc: Arc<Jfc>,
     node: Arc<Node>,
@@ -51,7 +52,7 @@ impl Sender {
     unsafe fn new(
         context: *mut urma_context_t,
         config: &mut urma_jfs_cfg_t,
-        jfr: Option<Arc<Receiver>>,
+        (wanted_id, jfr): (u32, Option<Arc<Receiver>>),
     ) -> io::Result<(urma_jetty_id_t, Self)> {
         require(!config.jfc.is_null() && config.priority <= 15)?;
         require(config.rnr_retry <= 7 && config.err_timeout <= 31)?;
@@ -65,22 +66,29 @@ impl Sender {
             flags.set_order_type(resolve_order(config.trans_mode, flags.order_type())?);
             (object::state(context).clone(), object::state(config.jfc).clone(), *flags)
         };
-        let (id, lock_free) = (node.new_id(), flags.lock_free() != 0 && jfc.lock_free);
-        let queue =
-            SendQueue::new(&node, id.id, jfr.is_some(), config, lock_free, jfc.notifier.clone())?;
-        jfc.attach(id.id, Source::Send(queue.clone()));
+        let (id, lock_free) =
+            (node.queue_ids.take(wanted_id)?, flags.lock_free() != 0 && jfc.lock_free);
+        let queue = SendQueue::new(
+            &node,
+            id.value,
+            jfr.is_some(),
+            config,
+            lock_free,
+            jfc.notifier.clone(),
+        )?;
+        jfc.attach(id.value, Source::Send(queue.clone()));
         lock(&node.send_queues.0).push(queue.clone());
         if let Some(jfr) = &jfr {
-            node.targets.insert(id.id, jfr.queue.clone());
+            node.targets.insert(id.value, jfr.queue.clone());
         }
-        Ok((id, Self { queue, id: id.id, jfr, jfc, node }))
+        Ok((node.address.id(id.value), Self { queue, id, jfr, jfc, node }))
     }
 
     fn stop(&self) {
         self.queue.stop();
         if let Some(jfr) = &self.jfr {
-            self.node.targets.remove(self.id);
-            jfr.queue.close_channels(|channel| channel.target == self.id);
+            self.node.targets.remove(self.id.value);
+            jfr.queue.close_channels(|channel| channel.target == self.id.value);
         }
     }
 
@@ -109,16 +117,16 @@ fn announce<C: Handle<State = Sender>>(handle: *mut C) -> *mut C {
 impl Drop for Sender {
     fn drop(&mut self) {
         self.stop();
-        self.jfc.detach(self.id);
+        self.jfc.detach(self.id.value);
         lock(&self.node.send_queues.0).retain(|other| !Arc::ptr_eq(other, &self.queue));
     }
 }
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        self.node.targets.remove(self.id);
+        self.node.targets.remove(self.id.value);
         self.queue.stop();
-        self.jfc.detach(self.id);
+        self.jfc.detach(self.id.value);
     }
 }
 
@@ -129,7 +137,7 @@ pub(super) unsafe extern "C" fn create_jfs(
     announce(object::create(|| {
         // SAFETY: URMA requires valid pointers.
         let ((jfs_id, sender), jfs_cfg) =
-            unsafe { (Sender::new(urma_ctx, &mut *config, None)?, *config) };
+            unsafe { (Sender::new(urma_ctx, &mut *config, (0, None))?, *config) };
         Ok((urma_jfs_t { urma_ctx, jfs_id, jfs_cfg, ..Default::default() }, sender))
     }))
 }
@@ -147,7 +155,7 @@ pub(super) unsafe extern "C" fn create_jetty(
         let order = resolve_order(config.jfs_cfg.trans_mode, config.jfs_cfg.flag.bs.order_type())?;
         require(order == (*jfr).jfr_cfg.flag.bs.order_type())?;
         let jfr = Some(object::state(jfr).clone());
-        let (jetty_id, sender) = Sender::new(urma_ctx, &mut config.jfs_cfg, jfr)?;
+        let (jetty_id, sender) = Sender::new(urma_ctx, &mut config.jfs_cfg, (config.id, jfr))?;
         Ok((urma_jetty_t { urma_ctx, jetty_id, jetty_cfg: *config, ..Default::default() }, sender))
     }))
 }
@@ -238,9 +246,9 @@ pub(super) unsafe extern "C" fn flush<C: Handle<State = Sender>>(
 ) -> c_int {
     let Ok(max @ 1..) = usize::try_from(max) else { return -libc::EINVAL };
     // SAFETY: the handle is live, and `out` has room for `max` records.
-    unsafe {
+    object::guard(-1, || unsafe {
         object::state(sender).queue.flush(std::slice::from_raw_parts_mut(out.cast(), max)) as c_int
-    }
+    })
 }
 
 pub(super) unsafe extern "C" fn delete_sender<C: Handle<State = Sender>>(
@@ -284,11 +292,12 @@ pub(super) unsafe extern "C" fn create_jfr(
         let (jfc, flags) = unsafe { (object::state(config.jfc).clone(), &mut config.flag.bs) };
         require(flags.token_policy() <= URMA_TOKEN_PLAIN_TEXT)?;
         flags.set_order_type(resolve_order(config.trans_mode, flags.order_type())?);
-        let (jfr_id, reporter) = (node.new_id(), reporter.clone());
+        let (id, reporter) = (node.queue_ids.take(config.id)?, reporter.clone());
+        let jfr_id = node.address.id(id.value);
         let queue = ReceiveQueue::new(jfr_id.id, config, jfc.notifier.clone(), &node.watchdog)?;
         jfc.attach(jfr_id.id, Source::Receive(queue.clone()));
         node.targets.insert(jfr_id.id, queue.clone());
-        let receiver = Arc::new(Receiver { queue, id: jfr_id.id, reporter, jfc, node });
+        let receiver = Arc::new(Receiver { queue, id, reporter, jfc, node });
         Ok((urma_jfr_t { urma_ctx, jfr_id, jfr_cfg: *config, ..Default::default() }, receiver))
     }))
 }
@@ -299,20 +308,23 @@ pub(super) unsafe extern "C" fn modify_jfr(
 ) -> urma_status_t {
     // SAFETY: URMA requires valid pointers.
     let (receiver, attr) = unsafe { (object::state(jfr), *attr) };
-    if attr.mask & urma_jfr_attr_mask::JFR_STATE.0 != 0 {
-        if attr.state != urma_jfr_state::URMA_JFR_STATE_ERROR {
-            return libc::EOPNOTSUPP;
+    let stops = attr.mask & urma_jfr_attr_mask::JFR_STATE.0 != 0;
+    if stops && attr.state != urma_jfr_state::URMA_JFR_STATE_ERROR {
+        return libc::EOPNOTSUPP;
+    }
+    object::guard(FAIL, || {
+        if stops {
+            receiver.queue.stop();
         }
-        receiver.queue.stop();
-    }
-    if attr.mask & urma_jfr_attr_mask::JFR_RX_THRESHOLD.0 != 0 {
-        receiver.queue.set_threshold(Threshold {
-            count: attr.rx_threshold as usize,
-            event: urma_async_event_type::URMA_EVENT_JFR_LIMIT,
-            reporter: receiver.reporter.clone(),
-        });
-    }
-    SUCCESS
+        if attr.mask & urma_jfr_attr_mask::JFR_RX_THRESHOLD.0 != 0 {
+            receiver.queue.set_threshold(Threshold {
+                count: attr.rx_threshold as usize,
+                event: urma_async_event_type::URMA_EVENT_JFR_LIMIT,
+                reporter: receiver.reporter.clone(),
+            });
+        }
+        SUCCESS
+    })
 }
 
 pub(super) unsafe extern "C" fn delete_jfr(jfr: *mut urma_jfr_t) -> urma_status_t {

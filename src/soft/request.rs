@@ -119,8 +119,8 @@ impl<'a> Request<'a> {
             urma_opcode::URMA_OPC_SEND | urma_opcode::URMA_OPC_SEND_IMM => {
                 (&send.src, None, send.imm_data, MAX_SEND_SGE, MAX_INLINE)
             }
-            // SAFETY: the caller vouches for the request.
             urma_opcode::URMA_OPC_CAS | urma_opcode::URMA_OPC_FADD => {
+                // SAFETY: the caller vouches for the request.
                 return unsafe { Self::atomic(wr, target) };
             }
             _ => return None,

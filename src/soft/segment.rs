@@ -190,6 +190,7 @@ pub(super) unsafe extern "C" fn release_seg(handle: *mut urma_target_seg_t) -> u
         let segment = object::state(handle);
         segment.node.send_queues.forget_shortcuts();
         segment.node.send_queues.disown(handle.addr());
+        segment.node.hub.disown(handle.addr());
         if segment.has_had_receives.load(Relaxed) {
             segment.node.targets.disown(handle);
         }

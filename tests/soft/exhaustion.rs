@@ -34,7 +34,7 @@ fn a_request_that_finds_no_descriptor_fails_and_the_next_works() {
                     != Status::SUCCESS
                 {
                     failures += 1;
-                    pair.near.complete(Request::send(&pair.target, b"first")).ok().unwrap();
+                    pair.near.complete(Request::send(&pair.target, b"first")).check().unwrap();
                 }
                 assert_eq!(pair.far.received().buffers[0][..], *b"first");
                 assert_works(&mut pair);
@@ -68,14 +68,14 @@ fn a_target_without_descriptors_keeps_its_peers() {
         .context
         .import_segment(&SegmentDescriptor::from_bytes(&peer.line.receive()).unwrap())
         .unwrap();
-    end.complete(Request::write(&target, b"x", &remote, 0)).ok().unwrap();
+    end.complete(Request::write(&target, b"x", &remote, 0)).check().unwrap();
     peer.line.nudge();
     peer.line.receive();
     assert_eq!(end.complete(Request::send(&target, b"first")).status, Status::NO_ANSWER);
-    end.complete(Request::write(&target, b"x", &remote, 0)).ok().unwrap();
+    end.complete(Request::write(&target, b"x", &remote, 0)).check().unwrap();
     peer.line.nudge();
     peer.line.receive();
-    end.complete(Request::send(&target, b"second")).ok().unwrap();
+    end.complete(Request::send(&target, b"second")).check().unwrap();
     peer.finish();
 }
 

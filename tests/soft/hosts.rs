@@ -29,7 +29,7 @@ fn hosts_talk_until_they_are_cut_off_and_again_afterwards() {
         enter_a_new_network();
         line.send(rustix::thread::gettid().as_raw_nonzero().to_string().as_bytes());
         line.receive();
-        ["address add fd00::2/64 dev far nodad", "link set far up"].map(ip);
+        ["address add fd00::2/64 dev far nodad", "link set far up"].into_iter().for_each(ip);
         let context = open_on("far", KEY, false);
         let (jetty, segment) = (
             Jetty::new(&context).unwrap(),
@@ -47,7 +47,7 @@ fn hosts_talk_until_they_are_cut_off_and_again_afterwards() {
     });
     enter_a_new_network();
     ip(&format!("link add near type veth peer name far netns {}", peer.line.receive_text()));
-    ["address add fd00::1/64 dev near nodad", "link set near up"].map(ip);
+    ["address add fd00::1/64 dev near nodad", "link set near up"].into_iter().for_each(ip);
     peer.line.nudge();
     let theirs = JettyDescriptor::from_bytes(&peer.line.receive()).unwrap();
     let segment = SegmentDescriptor::from_bytes(&peer.line.receive()).unwrap();

@@ -20,7 +20,7 @@ fn the_end_of_a_burst_arrives_without_another_call() {
                     .unwrap();
             }
             eventually("the last write lands", || word.load(Acquire) == value);
-            near.complete(Request::write(&target, b"x", &remote, 8)).ok().unwrap();
+            near.complete(Request::write(&target, b"x", &remote, 8)).check().unwrap();
         }
     });
 }
@@ -34,7 +34,7 @@ fn a_target_that_has_stopped_polling_still_serves() {
                 let reads = scope.spawn(|| {
                     for _ in 0..100 {
                         let read = Request::read(&target, near.buffer(0, 8), &remote, 0);
-                        promptly(|| near.complete(read)).ok().unwrap();
+                        promptly(|| near.complete(read)).check().unwrap();
                     }
                 });
                 for _ in 0..2000 {
@@ -74,7 +74,7 @@ fn nothing_lands_after_its_queue_is_closed() {
             for _ in 0..8 {
                 jetty.post(Request::write(&target, ones.range(0..LEN), &remote, 0)).unwrap();
             }
-            jetty.wait_send(PATIENCE).unwrap().ok().unwrap();
+            jetty.wait_send(PATIENCE).unwrap().check().unwrap();
             jetty.close().unwrap();
             let mut bytes = vec![0; LEN];
             segment.write(0, &bytes).unwrap();
@@ -103,7 +103,7 @@ fn a_reader_that_is_stopped_costs_the_target_little_memory_and_no_processor() {
             for _ in 0..200 {
                 end.jetty.post(Request::read(&target, into.range(0..LEN), &remote, 0)).unwrap();
             }
-            end.sent().ok().unwrap();
+            end.sent().check().unwrap();
             line.nudge();
             line.receive();
         });
@@ -126,5 +126,60 @@ fn a_reader_that_is_stopped_costs_the_target_little_memory_and_no_processor() {
             ticks() == start
         });
         assert!(pages().saturating_sub(before) * rustix::param::page_size() as u64 <= 8 << 20);
+    });
+}
+
+/// C programs do this; the safe layer never does.
+#[test]
+fn a_read_in_flight_leaves_memory_alone_once_that_is_unregistered() {
+    use wharfage::sys::urma::*;
+
+    Transport::Tcp.run(|| {
+        let mut peer = Peer::spawn(|line| {
+            let end = End::new(&Device::software());
+            end.segment.write(0, &[1; 64]).unwrap();
+            line.send(&end.jetty.descriptor().to_bytes());
+            line.send(&end.segment.descriptor().to_bytes());
+            line.receive();
+        });
+        let mut end = End::new(&Device::software());
+        let target = end
+            .context
+            .import_jetty(&JettyDescriptor::from_bytes(&peer.line.receive()).unwrap())
+            .unwrap();
+        let remote = end
+            .context
+            .import_segment(&SegmentDescriptor::from_bytes(&peer.line.receive()).unwrap())
+            .unwrap();
+        let (api, mut bytes) = (&wharfage::soft::API, vec![0_u8; 64]);
+        peer.stop();
+        // SAFETY: the arguments are valid, `bytes` outlives the queue, and nothing else uses the jetty.
+        let status = unsafe {
+            let addr = bytes.as_mut_ptr() as u64;
+            let mut config = urma_seg_cfg_t { va: addr, len: 64, ..Default::default() };
+            config.flag.bs.set_access(URMA_ACCESS_LOCAL_ONLY);
+            let tseg = (api.urma_register_seg)(end.context.as_raw(), &mut config);
+            let mut local = urma_sge_t { addr, len: 64, tseg, ..Default::default() };
+            let mut far =
+                urma_sge_t { addr: (*remote.as_raw()).seg.ubva.va, tseg: remote.as_raw(), ..local };
+            let mut wr = urma_jfs_wr_t {
+                opcode: urma_opcode::URMA_OPC_READ,
+                tjetty: target.as_raw(),
+                ..Default::default()
+            };
+            wr.__bindgen_anon_1.rw.src = urma_sg_t { sge: &mut far, num_sge: 1 };
+            wr.__bindgen_anon_1.rw.dst = urma_sg_t { sge: &mut local, num_sge: 1 };
+            let (jetty, mut record) = (end.jetty.as_raw(), urma_cr_t::default());
+            assert_eq!((api.urma_post_jetty_send_wr)(jetty, &mut wr, &mut std::ptr::null_mut()), 0);
+            assert_eq!((api.urma_unregister_seg)(tseg), 0);
+            peer.resume();
+            let jfc = (*jetty).jetty_cfg.jfs_cfg.jfc;
+            eventually("it completes", || (api.urma_poll_jfc)(jfc, 1, &mut record) == 1);
+            record.status
+        };
+        assert_eq!((status, bytes), (urma_cr_status::URMA_CR_LOC_ACCESS_ERR, vec![0; 64]));
+        end.jetty = Jetty::new(&end.context).unwrap();
+        let read = end.complete(Request::read(&target, end.buffer(0, 64), &remote, 0));
+        assert_eq!(read.buffers[0][..], [1; 64]);
     });
 }

@@ -93,6 +93,7 @@ pub(in crate::soft) struct Hub {
     ends: Mutex<HashMap<u64, Arc<dyn End>, foldhash::fast::RandomState>>,
     has_ends: AtomicBool,
     next_key: AtomicU64,
+    outgoing: Mutex<Vec<Weak<Outgoing>>>,
     /// Streams that are holding requests back, to send more at once.
     corked: Mutex<Vec<Weak<Outgoing>>>,
     has_corked: AtomicBool,
@@ -124,6 +125,7 @@ impl Hub {
             ends: Mutex::default(),
             has_ends: AtomicBool::new(false),
             next_key: AtomicU64::new(0),
+            outgoing: Mutex::default(),
             corked: Mutex::default(),
             has_corked: AtomicBool::new(false),
             served: Mutex::default(),
@@ -174,6 +176,19 @@ impl Hub {
         let _dropped_unlocked = ends.remove(&key);
         self.has_ends.store(!ends.is_empty(), Relaxed);
         drop(ends);
+    }
+
+    pub(super) fn list(&self, stream: Weak<Outgoing>) {
+        let mut outgoing = lock(&self.outgoing);
+        outgoing.retain(|other| other.strong_count() > 0);
+        outgoing.push(stream);
+    }
+
+    /// Call before the local segment whose handle is at `segment` is unregistered.
+    pub fn disown(&self, segment: usize) {
+        // Unlocked, as ending a stream can resume a queue that opens another.
+        let streams: Vec<_> = lock(&self.outgoing).iter().filter_map(Weak::upgrade).collect();
+        streams.iter().for_each(|stream| stream.disown(segment));
     }
 
     /// For a poll that found nothing. True if it should look again. The caller holds no queue.

@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 use super::frame::{ASK, Extension, Header, Reply};
 use super::hub::{End, Hub, Line};
 use super::input::Input;
-use super::output::Output;
+use super::output::{Lender, Output};
 use crate::soft::exports::{Export, Exports};
 use crate::soft::receive::{Origin, Targets};
 use crate::soft::request::{Operands, apply_atomic, arrives_as, right_for};
@@ -298,7 +298,7 @@ impl State {
                 self.output.push(part.as_bytes());
                 // SAFETY: `admit` has checked the range, and the loan ends within this closure.
                 unsafe {
-                    self.output.lend_for(part.number, from.expose_provenance(), len as usize)
+                    self.output.lend(Lender::default(), from.expose_provenance(), len as usize)
                 };
                 let sent =
                     (self.output.len() >= MAX_UNSENT).then(|| self.output.flush(self.line.as_fd()));

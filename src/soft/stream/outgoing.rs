@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 use super::frame::{ASK, Extension, Header, Reply};
 use super::hub::{End, Hub, Line};
 use super::input::Input;
-use super::output::Output;
+use super::output::{Lender, Output};
 use crate::soft::peer::Peer;
 use crate::soft::request::Request;
 use crate::soft::send::SendQueue;
@@ -31,11 +31,19 @@ const UNCORKED_POSTS: u32 = 2;
 /// No more than this is held back.
 const CORK_LIMIT: usize = 48 << 10;
 
+#[derive(Clone, Copy, Default)]
+struct Piece {
+    address: usize,
+    len: usize,
+    /// The address of its segment's handle.
+    segment: usize,
+}
+
 /// Where the result of a READ or an atomic goes.
 struct Fetch {
     number: u64,
-    /// What is left of each piece, as address and length.
-    pieces: [(usize, usize); MAX_READ_SGE],
+    /// What is left of each.
+    pieces: [Piece; MAX_READ_SGE],
     left: u64,
 }
 
@@ -101,6 +109,7 @@ impl Outgoing {
     /// Requests may be pushed meanwhile. A failure shows in their results.
     pub fn connect(self: &Arc<Self>, peer: &Peer, timeout: Duration) {
         let stream = Arc::downgrade(self);
+        self.hub.upgrade().inspect(|hub| hub.list(stream.clone()));
         let later = move |socket| {
             if let Some(stream) = stream.upgrade() {
                 stream.attach(socket);
@@ -229,6 +238,19 @@ impl Outgoing {
         }
     }
 
+    /// Ends the stream if it still has to touch the segment whose handle is at `segment`.
+    pub(super) fn disown(&self, segment: usize) {
+        let mut state = lock(&self.state);
+        let mut pieces = state.fetches.iter().flat_map(|fetch| &fetch.pieces);
+        if pieces.any(|it| it.len > 0 && it.segment == segment)
+            || state.output.holds_loan_of(segment)
+        {
+            self.end(&mut state, urma_cr_status::URMA_CR_LOC_ACCESS_ERR);
+            drop(state);
+            self.resume_queue();
+        }
+    }
+
     /// Sends what the socket takes, and then no more.
     pub fn stop_sending(&self) {
         let mut state = lock(&self.state);
@@ -335,7 +357,11 @@ impl State {
             let other = if request.is_atomic() { request.compare } else { queue };
             self.output.push(Extension { value: request.immediate, other }.as_bytes());
         }
-        let pieces = request.local.iter().map(|sge| (sge.addr as usize, sge.len as usize));
+        let pieces = request.local.iter().map(|sge| Piece {
+            address: sge.addr as usize,
+            len: sge.len as usize,
+            segment: sge.tseg.addr(),
+        });
         if request.fetches() {
             let mut fetch =
                 Fetch { number: self.posted, pieces: Default::default(), left: request.len };
@@ -343,14 +369,14 @@ impl State {
             self.fetches.extend(Some(fetch).filter(|fetch| fetch.left > 0));
             return;
         }
-        for (address, len) in pieces {
+        for Piece { address, len, segment } in pieces {
             // SAFETY: inline data is valid now, and the rest until the request is settled. A peer
             // that settles it before it was sent has broken the protocol, which ends all loans.
             unsafe {
                 if request.flags & INLINE != 0 {
                     self.output.copy_from(address, len);
                 } else {
-                    self.output.lend_for(self.posted, address, len);
+                    self.output.lend(Lender { request: self.posted, segment }, address, len);
                 }
             }
         }
@@ -401,12 +427,14 @@ impl State {
     fn land_announced(&mut self, line: &Line) -> io::Result<bool> {
         while self.announced > 0 {
             let fetch = self.fetches.front_mut().ok_or_else(garbage)?;
-            let piece = fetch.pieces.iter_mut().find(|piece| piece.1 > 0).ok_or_else(garbage)?;
-            let (to, len) =
-                (std::ptr::with_exposed_provenance_mut(piece.0), piece.1.min(self.announced));
+            let piece = fetch.pieces.iter_mut().find(|piece| piece.len > 0).ok_or_else(garbage)?;
+            let (to, len) = (
+                std::ptr::with_exposed_provenance_mut(piece.address),
+                piece.len.min(self.announced),
+            );
             // SAFETY: `push` was promised this memory until the request is settled, which it is not.
             let landed = unsafe { self.input.land(line.as_fd(), to, len)? };
-            *piece = (piece.0 + landed, piece.1 - landed);
+            (piece.address, piece.len) = (piece.address + landed, piece.len - landed);
             (self.announced, fetch.left) = (self.announced - landed, fetch.left - landed as u64);
             self.fetches.pop_front_if(|fetch| fetch.left == 0);
             if landed > 0 {

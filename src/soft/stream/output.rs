@@ -12,10 +12,16 @@ use crate::memory::copy;
 const LEND: usize = 4 << 10;
 const PIECES_PER_CALL: usize = 64;
 
+/// Who lent memory: the number of a request, and the address of its segment's handle.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lender {
+    pub request: u64,
+    pub segment: usize,
+}
+
 /// Registered memory, which goes after the first `after` of the copied bytes.
 struct Loan {
-    /// The number of its request.
-    request: u64,
+    lender: Lender,
     after: usize,
     address: usize,
     len: usize,
@@ -57,18 +63,22 @@ impl Output {
     /// # Safety
     /// The range must stay readable until it is sent, or `self` is dropped or ends its loans.
     #[inline]
-    pub unsafe fn lend_for(&mut self, request: u64, address: usize, len: usize) {
+    pub unsafe fn lend(&mut self, lender: Lender, address: usize, len: usize) {
         if len < LEND {
             // SAFETY: the caller vouches for it.
             return unsafe { self.copy_from(address, len) };
         }
-        self.loans.push_back(Loan { request, after: self.bytes.len(), address, len });
+        self.loans.push_back(Loan { lender, after: self.bytes.len(), address, len });
         self.lent += len;
     }
 
     /// Whether it still needs the memory of this request, or of an earlier one.
     pub fn holds_loan_for(&self, request: u64) -> bool {
-        self.loans.front().is_some_and(|loan| loan.request <= request)
+        self.loans.front().is_some_and(|loan| loan.lender.request <= request)
+    }
+
+    pub fn holds_loan_of(&self, segment: usize) -> bool {
+        self.loans.iter().any(|loan| loan.lender.segment == segment)
     }
 
     /// Copies what is left of a loan that is the last thing waiting.
@@ -76,7 +86,7 @@ impl Output {
         if let Some(Loan { after, address, len, .. }) = self.loans.pop_back() {
             assert!(after == self.bytes.len() && self.loans.is_empty());
             self.lent = 0;
-            // SAFETY: `lend_for` was promised the range until now.
+            // SAFETY: `lend` was promised the range until now.
             unsafe { self.copy_from(address, len) };
         }
     }
@@ -117,7 +127,7 @@ impl Output {
         }
         let next_loan = self.loans.get(PIECES_PER_CALL / 2);
         pieces[count] = own(from..next_loan.map_or(self.bytes.len(), |loan| loan.after));
-        // SAFETY: an empty `msghdr` is zeros. The pieces are ours, or were promised to `lend_for`.
+        // SAFETY: an empty `msghdr` is zeros. The pieces are ours, or were promised to `lend`.
         let sent = unsafe {
             let mut message: libc::msghdr = std::mem::zeroed();
             (message.msg_iov, message.msg_iovlen) = (pieces.as_mut_ptr(), (count + 1) as _);
