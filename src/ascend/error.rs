@@ -103,6 +103,18 @@ impl Error {
         matches!(self, Self::Call { code, .. } if codes.contains(&drvError_t(*code as u32)))
     }
 
+    /// Whether a failed copy into a queue surely did nothing. After a fault of the link, nobody knows.
+    pub(crate) fn is_refusal(&self) -> bool {
+        use drvError_t as Code;
+        let checked_first = [
+            Code::DRV_ERROR_BUSY,
+            Code::DRV_ERROR_INVALID_VALUE,
+            Code::DRV_ERROR_NOT_SUPPORT,
+            Code::DRV_ERROR_OPER_NOT_PERMITTED,
+        ];
+        !matches!(self, Self::Call { .. }) || self.is(&checked_first)
+    }
+
     pub(super) fn hint(self, hint: &'static str) -> Self {
         match self {
             Self::Call { call, code, .. } => Self::Call { call, code, hint: Some(hint) },

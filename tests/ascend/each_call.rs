@@ -127,7 +127,7 @@ fn failing_each_call_leaks_nothing_and_frees_nothing_twice() {
         for scenario in 0..SCENARIOS.len() {
             assert_eq!(run(machine, scenario, None), Default::default());
             machine.assert_clean();
-            for (call, count) in machine.report().counts.into_iter().filter(|it| it.0 != "busy") {
+            for (call, count) in machine.report().counts.into_iter().filter(|it| it.0 != "wait") {
                 for skip in 0..if REPEATED.contains(&&*call) { count.min(4) } else { count } {
                     let (error, log) = run(machine, scenario, Some((&call, skip)));
                     let Report { live, misuses, counts } = machine.report();

@@ -243,7 +243,7 @@ fn adopting_leaves_the_queue_and_checks_its_id() {
         );
         assert_is!(DeviceQueue::adopt(&device(), local.id()), Err(Error::Invalid(_)));
         assert_is!(LocalQueue::adopt(&device(), &group(), on_device.id()), Err(Error::Invalid(_)));
-        assert_is!(DeviceQueue::adopt(&device(), 77), Err(Error::Closed));
+        assert_is!(DeviceQueue::adopt(&device(), on_device.id() ^ 1), Err(Error::Closed));
     });
 }
 

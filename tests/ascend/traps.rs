@@ -33,8 +33,7 @@ fn expiry_and_destruction_both_read_as_full_or_empty() {
         assert_eq!(raw!(machine, halQueuePeek(0, id, &mut 0, 5)), 75);
         assert_eq!([put(machine, id, item, 5), put(machine, id, item, 5)], [0, 76]);
         let destroy = || {
-            eventually("it waits", || machine.count("halQueueEnQueueBuff") == 3);
-            thread::sleep(MOMENT * 10);
+            eventually("it waits", || machine.count("wait") == 4);
             drop(queue);
         };
         assert_eq!(woken_by(destroy, || put(machine, id, item, -1)), 76);
@@ -137,8 +136,8 @@ fn initialisation_is_for_the_whole_process_and_one_way() {
             assert_eq!(raw!(machine, halQueueDestroy(0, id)), 0);
             id
         };
-        assert_eq!(local_queue_gets(), 0);
+        assert!(local_queue_gets() < 4096);
         drop(local_queue(1));
-        assert_eq!(local_queue_gets(), 4096);
+        assert!(local_queue_gets() >= 4096);
     });
 }

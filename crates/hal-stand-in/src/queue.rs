@@ -72,7 +72,7 @@ impl World {
         require(allowed, Code::DRV_ERROR_OPER_NOT_PERMITTED).map(|()| queue)
     }
 
-    /// Gives it the lowest free id, so that ids are reused.
+    /// Gives it the first free id, so that ids are reused.
     pub fn add_queue(&mut self, device: u32, local: bool, queue: Queue) -> Outcome<u32> {
         if local {
             require(self.process().buffers_ready, Code::DRV_ERROR_UNINIT)?;
@@ -80,7 +80,9 @@ impl World {
             require(self.setting("device_process") == 1, Code::DRV_ERROR_INNER_ERR)?;
         }
         let first = if local { FIRST_LOCAL_ID } else { 0 };
-        let id = (first..first + 4096).find(|&id| !self.queues.contains_key(&(device, id)));
+        // Consumers take turns by id across the real machine, so tests that run at once differ in it.
+        let mut ids = (0..4096).map(|step| first + (pid() as u32 + step) % 4096);
+        let id = ids.find(|&id| !self.queues.contains_key(&(device, id)));
         let id = id.ok_or(Code::DRV_ERROR_NO_RESOURCES)?;
         let queue = Queue { serial: self.serial(), creator: pid(), ..queue };
         self.queues.insert((device, id), queue);

@@ -94,6 +94,7 @@ fn wait_on<T>(key: Key, code: Code, limit: i32, attempt: impl Fn() -> Outcome<T>
     let event = if code == FULL { 1 } else { 0 };
     let (serial, subscribed) =
         world().queue(key, 0).map(|queue| (queue.serial, queue.subscriptions.contains(&event)))?;
+    world().count("wait");
     let outcome = wait_while(code, if subscribed { 0 } else { limit.into() }, || {
         require(world().queue(key, 0)?.serial == serial, Code::DRV_ERROR_NOT_EXIST)?;
         attempt()

@@ -114,7 +114,7 @@ impl DeviceQueue {
         let whole = [(memory.address(), memory.len())].into_iter();
         // SAFETY: the memory is held below, unless the item surely was not enqueued.
         match Vector::new(&mut [], whole).and_then(|it| unsafe { self.put(it, wait.into()) }) {
-            Err(error) if is_refusal(&error) => Err(Refused::returning(error, memory)),
+            Err(error) if error.is_refusal() => Err(Refused::returning(error, memory)),
             result => {
                 self.lent.hold(memory);
                 result.map_err(Refused::keeping)
@@ -245,9 +245,4 @@ fn fitting(address: u64, room: usize) -> impl Fn(usize) -> Result<u64> {
         true => Ok(address),
         false => Err(Error::BufferTooShort { needed, room }),
     }
-}
-
-/// Whether a failed enqueue surely did nothing. After a fault of the link, nobody knows.
-fn is_refusal(error: &Error) -> bool {
-    !matches!(error, Error::Call { .. }) || error.is(&[drvError_t::DRV_ERROR_BUSY])
 }
