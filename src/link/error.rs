@@ -70,6 +70,10 @@ pub enum Error {
     /// The device or the system failed.
     #[error(transparent)]
     Device(Arc<urma::Error>),
+    /// An Ascend NPU, or its driver, failed.
+    #[cfg(feature = "ascend")]
+    #[error(transparent)]
+    Npu(Arc<crate::ascend::Error>),
 }
 
 impl Error {

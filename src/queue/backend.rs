@@ -33,6 +33,10 @@ pub(super) trait Backend: Source + Send {
     fn body_mut(&mut self) -> &mut [u8];
     /// Enqueues the first `len` of the reserved bytes.
     fn commit(&mut self, len: usize) -> Result<()>;
+    /// The length of the next item. One that has been found cannot be put back for other handles.
+    fn peek(&mut self, wait: Wait) -> Result<usize>;
+    /// Finds an item that needs no wait. An error is left for the next call.
+    fn next_if_ready(&mut self) -> bool;
     fn close(self: Box<Self>) -> Result<()>;
 
     fn flush(&mut self, _wait: Wait) -> Result<()> {

@@ -66,6 +66,9 @@ impl QueChan {
     /// Waits as [`dequeue_timeout`](Self::dequeue_timeout) does, and gives the item's length. The item
     /// stays queued. On an attached handle it is then this handle's, until that goes.
     pub fn peek(&mut self, wait: impl Into<Wait>) -> Result<Option<usize>> {
+        if let Some(backend) = &mut self.backend {
+            return backend.peek(wait.into()).map(Some);
+        }
         if !self.find(wait.into())? {
             return Ok(None);
         }
@@ -88,12 +91,20 @@ impl QueChan {
         if slices.len() > MAX_SLICES {
             return Err(super::TOO_MANY_SLICES);
         }
-        if !self.find(wait.into())? {
+        let (room, mut wait) = (slices.iter().map(|slice| slice.len()).sum::<usize>(), wait.into());
+        if let Some(backend) = &mut self.backend {
+            wait = wait.start();
+            let len = backend.peek(wait)?;
+            if room < len {
+                return Err(Error::ShortBuffer(len));
+            }
+        }
+        if !self.find(wait)? {
             return Ok(None);
         }
         let source = self.source()?;
         let (mut rest, len) = (source.item(), source.item().len());
-        if slices.iter().map(|slice| slice.len()).sum::<usize>() < len {
+        if room < len {
             self.owner.iter_mut().for_each(|owner| owner.put_back());
             return Err(Error::ShortBuffer(len));
         }
@@ -144,9 +155,7 @@ impl QueChan {
         match (&mut self.owner, &mut self.consumer, &mut self.backend) {
             (Some(owner), ..) => owner.next_if_ready(),
             (_, Some(consumer), _) => consumer.next_if_ready(),
-            (.., backend) => {
-                backend.as_mut().is_some_and(|it| matches!(it.next(Wait::No), Ok(true)))
-            }
+            (.., backend) => backend.as_mut().is_some_and(|it| it.next_if_ready()),
         }
     }
 }

@@ -10,6 +10,8 @@ mod dequeue;
 mod enqueue;
 mod item;
 mod lanes;
+#[cfg(feature = "ascend")]
+mod npu;
 mod options;
 mod outgoing;
 mod owner;
@@ -47,6 +49,17 @@ pub const MAX_CONTEXT: usize = 256;
 pub const MAX_SLICES: usize = 65_536;
 
 const TOO_MANY_SLICES: Error = Error::Invalid("an item can be in 65,536 slices at most");
+
+#[inline]
+fn check_lengths(item: usize, context: usize) -> Result<()> {
+    if item > MAX_ITEM {
+        return Err(Error::TooLarge(item));
+    }
+    if context > MAX_CONTEXT {
+        return Err(Error::Invalid("an item's context can have 256 bytes at most"));
+    }
+    Ok(())
+}
 
 /// One end of a queue. The queue lives with the owner, which [listens](Self::listen) at an address;
 /// others [attach](Self::attach). Every end can enqueue and dequeue. Each producer's items arrive
@@ -142,7 +155,7 @@ impl QueChan {
         }
     }
 
-    #[allow(dead_code, reason = "only an NPU has another kind of queue")]
+    #[cfg(feature = "ascend")]
     fn of_backend(backend: Box<dyn Backend>, address: String) -> Self {
         let mut queue = Self::new(address);
         queue.backend = Some(backend);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::outgoing::{Outgoing, Receipt, Rejected};
 use super::stats::{Alarm, Meter, Stage};
-use super::{Error, MAX_CONTEXT, MAX_ITEM, MAX_SLICES, Result};
+use super::{Error, MAX_SLICES, Result};
 use crate::link::{MAX_FETCHED, MAX_FETCHED_BYTES, Parts, Sender, SharedBuffer, Waiter};
 use crate::sync::Wait;
 
@@ -112,12 +112,7 @@ impl Producer {
         extents: usize,
         wait: Wait,
     ) -> Result<bool> {
-        if len > MAX_ITEM {
-            return Err(Error::TooLarge(len));
-        }
-        if context_len > MAX_CONTEXT {
-            return Err(Error::Invalid("an item's context can have 256 bytes at most"));
-        }
+        super::check_lengths(len, context_len)?;
         let is_eager = len + context_len <= self.sender.max_eager();
         if is_eager && self.sender.has_room(len + context_len) {
             return Ok(true);

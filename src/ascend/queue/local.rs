@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use super::{Access, LocalQueue, Queue, QueueOptions};
+use super::{LocalQueue, Queue, QueueOptions};
 use crate::ascend::hal::call;
 use crate::ascend::retry::retry;
 use crate::ascend::{AnyMbuf, Device, Group, Refused, Result, SharedMbuf};
@@ -25,21 +25,6 @@ impl LocalQueue {
     /// Uses a queue that another library in this process has open, and never destroys it.
     pub fn adopt(device: &Device, _: &Group, id: u32) -> Result<Self> {
         Self::borrow_as(true, device, id, None)
-    }
-
-    /// Another handle, as for another thread. Dropping it leaves the queue.
-    pub fn share(&self) -> Self {
-        self.another_handle()
-    }
-
-    /// Lets another process [attach](Self::attach), once it is [in the group](Group::grant).
-    pub fn grant(&self, pid: u32, access: Access) -> Result<()> {
-        self.grant_to(pid, access)
-    }
-
-    /// Discards its items.
-    pub fn clear(&mut self) -> Result<()> {
-        self.reset()
     }
 
     /// Moves an mbuf, or a chain, into the queue, waiting for room. A failure returns it.

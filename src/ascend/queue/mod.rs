@@ -36,6 +36,11 @@ pub mod kind {
     /// Of an [`ImportedQueue`](super::ImportedQueue).
     #[derive(Debug)]
     pub enum Imported {}
+
+    /// The kinds that can have more than one handle.
+    pub trait Shareable {}
+    impl Shareable for OnDevice {}
+    impl Shareable for Local {}
 }
 
 /// A queue on an NPU, whose items are copied in and out. A device-side process must be running.
@@ -88,7 +93,7 @@ enum Origin {
     Imported { share: Share, subscribed: bool },
 }
 
-/// What a handle has in common with those [shared](DeviceQueue::share) from it.
+/// What a handle has in common with those [shared](Queue::share) from it.
 #[derive(Default)]
 struct Common {
     /// The driver reuses ids, so its word alone would not do.
@@ -168,12 +173,6 @@ impl<K> Queue<K> {
             .map_err(not_yet(&later))
     }
 
-    fn another_handle(&self) -> Self {
-        let mut other = Self::new(&self.device, self.id, self.name.clone(), Origin::Borrowed);
-        (other.overwrites, other.common) = (self.overwrites, self.common.clone());
-        other
-    }
-
     /// Makes a call with the ids of the device and the queue.
     #[inline]
     fn run<T>(&self, call: impl FnOnce(u32, u32) -> Result<T>) -> Result<T> {
@@ -238,20 +237,6 @@ impl<K> Queue<K> {
         Ok(value)
     }
 
-    fn reset(&self) -> Result<()> {
-        // SAFETY: it takes no pointer.
-        self.run(|device, id| unsafe { call!(halQueueReset(device, id)) })
-    }
-
-    fn grant_to(&self, pid: u32, access: Access) -> Result<()> {
-        let (pid, mut rights) = (c_pid(pid)?, sys::QueueShareAttr::default());
-        rights.set_read((access != Access::Enqueue).into());
-        rights.set_write((access != Access::Dequeue).into());
-        rights.set_manage((access == Access::Manage).into());
-        // SAFETY: it takes no pointer.
-        self.run(|device, id| unsafe { call!(halQueueGrant(device, id as i32, pid, rights)) })
-    }
-
     /// Like dropping it, but reports a failure.
     pub fn close(mut self) -> Result<()> {
         self.shut_down()
@@ -276,6 +261,31 @@ impl<K> Queue<K> {
         unsafe { call!(halQueueDestroy(self.device.id(), self.id)) }?;
         self.common.orphans.release();
         Ok(())
+    }
+}
+
+impl<K: kind::Shareable> Queue<K> {
+    /// Another handle, as for another thread. Dropping it leaves the queue.
+    pub fn share(&self) -> Self {
+        let mut other = Self::new(&self.device, self.id, self.name.clone(), Origin::Borrowed);
+        (other.overwrites, other.common) = (self.overwrites, self.common.clone());
+        other
+    }
+
+    /// Lets another process attach. For a local queue it must be [in the group](super::Group::grant).
+    pub fn grant(&self, pid: u32, access: Access) -> Result<()> {
+        let (pid, mut rights) = (c_pid(pid)?, sys::QueueShareAttr::default());
+        rights.set_read((access != Access::Enqueue).into());
+        rights.set_write((access != Access::Dequeue).into());
+        rights.set_manage((access == Access::Manage).into());
+        // SAFETY: it takes no pointer.
+        self.run(|device, id| unsafe { call!(halQueueGrant(device, id as i32, pid, rights)) })
+    }
+
+    /// Discards its items.
+    pub fn clear(&mut self) -> Result<()> {
+        // SAFETY: it takes no pointer.
+        self.run(|device, id| unsafe { call!(halQueueReset(device, id)) })
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::ptr::null_mut;
 
-use super::{Access, DeviceQueue, QueueOptions};
+use super::{DeviceQueue, QueueOptions};
 use crate::ascend::error::within;
 use crate::ascend::hal::{self, Code, call};
 use crate::ascend::retry::{milliseconds, retry};
@@ -65,21 +65,6 @@ impl DeviceQueue {
     /// Uses a queue that another library in this process has open, and never destroys it.
     pub fn adopt(device: &Device, id: u32) -> Result<Self> {
         Self::borrow_as(false, device, id, None)
-    }
-
-    /// Another handle, as for another thread. Dropping it leaves the queue.
-    pub fn share(&self) -> Self {
-        self.another_handle()
-    }
-
-    /// Lets another process [attach](Self::attach).
-    pub fn grant(&self, pid: u32, access: Access) -> Result<()> {
-        self.grant_to(pid, access)
-    }
-
-    /// Discards its items.
-    pub fn clear(&mut self) -> Result<()> {
-        self.reset()
     }
 
     /// Copies an item of at least one byte into the queue, waiting for room.
