@@ -55,7 +55,8 @@ fn sink() -> MutexGuard<'static, Sink> {
 pub fn start() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
-        let level = match std::env::var("URMA_LOG_LEVEL").unwrap_or_default().to_lowercase().trim() {
+        let level = match std::env::var("URMA_LOG_LEVEL").unwrap_or_default().to_lowercase().trim()
+        {
             "fatal" => LOG_CRIT,
             "error" => LOG_ERR,
             "warning" => LOG_WARNING,

@@ -1,6 +1,8 @@
 //! Describing, importing and binding a Jetty or Jfr.
 
+use std::collections::BTreeSet;
 use std::ffi::c_void;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use wharfage::soft::API;
 use wharfage::sys::urma::*;
@@ -19,6 +21,41 @@ pub fn check_token(policy: u32, token: *mut urma_token_t) -> Result {
 /// Advice is only checked: UB devices need none.
 fn advise(own: urma_transport_mode, theirs: urma_transport_mode) -> Result {
     require([own, theirs] == [urma_transport_mode::URMA_TM_RM; 2], "advice is for RM mode")
+}
+
+/// The address of each bound jetty, after that of its target.
+fn bindings() -> MutexGuard<'static, BTreeSet<(usize, usize)>> {
+    static BINDINGS: Mutex<BTreeSet<(usize, usize)>> = Mutex::new(BTreeSet::new());
+    BINDINGS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// # Safety
+/// The handles must be live, and `path` null or valid.
+unsafe fn bind(
+    jetty: *mut urma_jetty_t,
+    target: *mut Target,
+    path: *mut urma_active_tp_cfg_t,
+) -> Result {
+    let mut bindings = bindings();
+    // SAFETY: the caller vouches for them.
+    status(unsafe { (API.urma_bind_jetty_ex)(jetty, target, path) })?;
+    bindings.insert((target.addr(), jetty.expose_provenance()));
+    Ok(())
+}
+
+/// Programs such as `urma_sample` never unbind, and a jetty must not keep a freed target.
+///
+/// # Safety
+/// `target` must be live.
+unsafe fn unimport(target: *mut Target) -> Result {
+    let its_jetties = (target.addr(), 0)..=(target.addr(), usize::MAX);
+    // SAFETY: a bound jetty cannot be deleted, and the caller vouches for the target.
+    unsafe {
+        for (_, jetty) in bindings().extract_if(its_jetties, |_| true) {
+            (API.urma_unbind_jetty)(std::ptr::with_exposed_provenance_mut(jetty));
+        }
+        delete(target, API.urma_unimport_jetty)
+    }
 }
 
 export!(
@@ -76,7 +113,7 @@ export!(
     }
 
     fn urma_unimport_jetty(target: Live<Target>) -> Status {
-        delete(target, API.urma_unimport_jetty)
+        unimport(target)
     }
 
     fn urma_import_jfr(
@@ -100,11 +137,11 @@ export!(
     }
 
     fn urma_unimport_jfr(target: Live<Target>) -> Status {
-        delete(target, API.urma_unimport_jfr)
+        unimport(target)
     }
 
     fn urma_bind_jetty(jetty: Live<urma_jetty_t>, target: Live<Target>) -> Status {
-        status((API.urma_bind_jetty)(jetty, target))
+        bind(jetty, target, std::ptr::null_mut())
     }
 
     fn urma_bind_jetty_ex(
@@ -112,10 +149,13 @@ export!(
         target: Live<Target>,
         path: Given<urma_active_tp_cfg_t>,
     ) -> Status {
-        status((API.urma_bind_jetty_ex)(jetty, target, path))
+        bind(jetty, target, path)
     }
 
     fn urma_unbind_jetty(jetty: Live<urma_jetty_t>) -> Status {
+        let mut bindings = bindings();
+        let was_bound = bindings.remove(&((*jetty).remote_jetty.addr(), jetty.addr()));
+        require(was_bound, "the jetty is not bound")?;
         status((API.urma_unbind_jetty)(jetty))
     }
 
