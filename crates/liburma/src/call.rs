@@ -22,7 +22,8 @@ macro_rules! export {
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
             $crate::call::run(stringify!($name), || {
-                $(let $argument = $crate::argument::Argument::check($argument, stringify!($argument))?;)*
+                $(let $argument =
+                    $crate::argument::Argument::check($argument, stringify!($argument))?;)*
                 // SAFETY: handles are live, required pointers are not null, and URMA's caller
                 // vouches for what they point to. The flags' unions are plain bits.
                 #[allow(unused_unsafe)]
@@ -54,7 +55,7 @@ impl Failure {
             libc::EOPNOTSUPP => return Self::unsupported(),
             libc::EKEYREJECTED => "the peer has another WHARFAGE_KEY",
             libc::ENOKEY => {
-                "the peer is gone, or is on another host: set WHARFAGE_LISTEN and WHARFAGE_KEY on both"
+                "the peer is gone, or is on another host: that needs WHARFAGE_LISTEN on both"
             }
             libc::ECONNREFUSED => {
                 "no context has that EID and uasid; one on another host needs WHARFAGE_LISTEN"
@@ -142,7 +143,9 @@ pub fn run<R: Return>(name: &'static str, body: impl FnOnce() -> Result<R::Value
     let logged = || {
         logging::start();
         body().map_err(|failure| {
-            logging::failed(name, &failure.reason);
+            // A second `urma_init` is how programs find out that there was a first.
+            let level = if name == "urma_init" { libc::LOG_DEBUG } else { libc::LOG_ERR };
+            logging::failed(level, name, &failure.reason);
             failure.code
         })
     };

@@ -28,6 +28,13 @@ fn only_device() -> *mut urma_device_t {
     }
 }
 
+pub fn limits() -> urma_device_cap_t {
+    let mut attr = urma_device_attr_t::default();
+    // SAFETY: both pointers are valid.
+    unsafe { (API.urma_query_device)(only_device(), &mut attr) };
+    attr.dev_cap
+}
+
 /// The device, which is there only between `urma_init` and `urma_uninit`.
 fn listed_device() -> Result<*mut urma_device_t> {
     if *is_initialised() {

@@ -69,8 +69,8 @@ pub fn start() {
     });
 }
 
-pub fn failed(function: &str, reason: &str) {
-    write(LOG_ERR, ("liburma", function, 0), &format!("{function}: {reason}"));
+pub fn failed(level: c_int, function: &str, reason: &str) {
+    write(level, ("liburma", function, 0), &format!("{function}: {reason}"));
 }
 
 fn write(level: c_int, (file, function, line): (&str, &str, u32), text: &str) {

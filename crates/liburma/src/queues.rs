@@ -1,12 +1,14 @@
 //! Making, changing, querying and deleting a Jfce, Jfc, Jfs, Jfr or Jetty.
 
 use std::ffi::c_int;
+use std::ops::RangeInclusive;
 
 use wharfage::soft::{self, API};
 use wharfage::sys::urma::*;
 
 use crate::argument::{Argument, Given, Live, null_or_live};
 use crate::call::{Count, Failure, Result, Status, require, status};
+use crate::device::limits;
 use crate::handles::{adopt, delete, delete_batch};
 
 /// `urma_jfc_attr_t`.
@@ -32,8 +34,21 @@ pub fn check_mode(mode: urma_transport_mode, order_type: u32) -> Result {
     require(order == Order::URMA_DEF_ORDER || allowed.contains(&order), "the mode lacks that order")
 }
 
+fn check_range(name: &str, value: impl Into<u32>, range: RangeInclusive<u32>) -> Result {
+    let (value, least, most) = (value.into(), range.start(), range.end());
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(Failure::new(libc::EINVAL, format!("{name} is {value}, and must be {least} to {most}")))
+}
+
 fn check_sender(config: &urma_jfs_cfg_t) -> Result {
     Live(config.jfc).check("the send queue's jfc")?;
+    let limits = limits();
+    check_range("depth", config.depth, 1..=limits.max_jfs_depth)?;
+    check_range("max_sge", config.max_sge, 0..=limits.max_jfs_sge)?;
+    check_range("max_rsge", config.max_rsge, 0..=limits.max_jfs_rsge)?;
+    check_range("max_inline_data", config.max_inline_data, 0..=limits.max_jfs_inline_len)?;
     // SAFETY: the flags are plain bits.
     check_mode(config.trans_mode, unsafe { config.flag.bs.order_type() })
 }
@@ -67,6 +82,7 @@ export!(
         config: Given<urma_jfc_cfg_t>,
     ) -> *mut urma_jfc_t {
         null_or_live((*config).jfce, "jfce")?;
+        check_range("depth", (*config).depth, 1..=limits().max_jfc_depth)?;
         let jfc = adopt((API.urma_create_jfc)(context, config))?;
         (*jfc).urma_jfc_opt.is_actived = true;
         Ok(jfc)
@@ -135,6 +151,8 @@ export!(
         config: Given<urma_jfr_cfg_t>,
     ) -> *mut urma_jfr_t {
         Live((*config).jfc).check("jfc")?;
+        check_range("depth", (*config).depth, 1..=limits().max_jfr_depth)?;
+        check_range("max_sge", (*config).max_sge, 1..=limits().max_jfr_sge)?;
         check_mode((*config).trans_mode, 0)?;
         let jfr = adopt((API.urma_create_jfr)(context, config))?;
         (*jfr).urma_jfr_opt.is_actived = true;

@@ -53,6 +53,8 @@ CASE(the_log_has_levels_tags_and_two_kinds_of_callback) {
     urma_log_set_thread_tag("mover");
     urma_delete_jfc(NULL);
     CHECK(!strcmp(heard, "<103 of 3>[URMA][wharfage][mover] urma_delete_jfc: jfc is null\n"));
+    REFUSED(urma_create_jfc(urma_create_context(device(), 0), &(urma_jfc_cfg_t){0}), EINVAL);
+    CHECK(strstr(heard, "urma_create_jfc: depth is 0, and must be 1 to "));
     pthread_t thread;
     OK(pthread_create(&thread, NULL, read_tag, NULL) || pthread_join(thread, NULL));
 
