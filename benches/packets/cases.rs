@@ -4,10 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use wharfage::packet::Match;
 
-use crate::Tally;
 use crate::support::{self, TCP, UDP};
+use crate::{Tally, WANTED_PORT};
 
-const WANTED_PORT: u16 = 4791;
 const FILTER: &str = "ip and udp dst port 4791";
 /// Distinct frames, which the capture repeats.
 const CYCLE: usize = 160_000;

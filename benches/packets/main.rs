@@ -1,28 +1,35 @@
-//! Times the steering of captures, in turn with libpcap where that can do the same job.
+//! Times ports on captures and on interfaces, each in turn with a peer.
 
+mod captures;
 mod cases;
+#[path = "../../tests/packet_support/lab.rs"]
+mod lab;
 mod libpcap;
+mod live;
+mod sender;
+mod sockets;
 #[path = "../../tests/packet_support/mod.rs"]
 mod support;
+mod veth;
 
-use std::io::{Cursor, Write};
+use std::net::IpAddr;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use clap::Parser;
-use serde_json::{Map, Value, json};
-use wharfage::packet::{Action, FlowPipe, Port, RxQueue};
+use serde_json::{Map, json};
 
-use cases::{CASES, Case, Container};
-use libpcap::Libpcap;
+use cases::CASES;
 
-type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// The UDP port of the frames that are wanted.
+const WANTED_PORT: u16 = 4791;
 
 #[derive(Parser)]
 struct Options {
-    /// The cases to run; all if none is named.
-    #[arg(value_parser = CASES.map(|case| case.name))]
+    /// The cases to run; if none is named, all that can run here.
+    #[arg(value_parser = CASES.iter().map(|case| case.name).chain(live::CASES).collect::<Vec<_>>())]
     cases: Vec<String>,
     /// The size of each capture, before compression.
     #[arg(long, default_value_t = 160)]
@@ -30,11 +37,41 @@ struct Options {
     /// Timed runs of each side; the median is reported.
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// Receive on this interface from another host's `--send`, instead of on a new veth pair.
+    #[arg(long, value_name = "NAME")]
+    iface: Option<String>,
+    /// Only send, to a host that runs with `--iface`.
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["iface", "cases"])]
+    send: Option<IpAddr>,
+    /// The length of each live frame.
+    #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = clap::value_parser!(u16).range(64..=9014))]
+    size: u16,
+    /// Sending threads, each with a flow of its own.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    senders: u16,
+    /// The length of each live run [default: 0.5], or of sending [default: 60].
+    #[arg(long, value_parser = seconds)]
+    seconds: Option<Duration>,
     /// Make the last line one JSON object.
     #[arg(long)]
     json: bool,
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+impl Options {
+    fn names(&self, case: &str) -> bool {
+        self.cases.iter().any(|name| name == case)
+    }
+
+    fn wants(&self, case: &str) -> bool {
+        self.cases.is_empty() || self.names(case)
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=1e6).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected 0.001 to 1000000")
 }
 
 /// What a consumer saw. It reads from each frame, so that the frame must reach its cache.
@@ -53,96 +90,23 @@ impl Tally {
     }
 }
 
-/// Installs the rules, and returns the job of receiving all that they match.
-fn steer(case: &Case, port: Port) -> Outcome<impl FnOnce() -> Outcome<Tally>> {
-    let mut queues = support::queues(&port, case.queues);
-    let action =
-        if let [queue] = &queues[..] { Action::queue(queue) } else { Action::rss(&queues) };
-    let mut root = FlowPipe::root(&port);
-    for rule in case.rules() {
-        root.add(0, rule, action.clone())?;
-    }
-    Ok(move || {
-        let mut tally = Tally::default();
-        while let Some(burst) = RxQueue::recv_any(&mut queues)? {
-            burst.iter().for_each(|frame| tally.add(frame.data));
-        }
-        Ok(tally)
-    })
-}
-
 fn median(mut values: Vec<f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).copied()
 }
 
-fn measure(case: &Case, options: &Options, libpcap: Option<&Libpcap>) -> Outcome<Value> {
-    let (capture, frames, expected) = case.capture(options.megabytes * 1_000_000);
-    let capture = Arc::<[u8]>::from(capture);
-    let mut file = tempfile::NamedTempFile::new()?;
-    file.write_all(&capture)?;
-    let rate = |who: &str, job: Box<dyn FnOnce() -> Outcome<Tally> + '_>| -> Outcome<f64> {
-        let start = Instant::now();
-        let tally = job()?;
-        let seconds = start.elapsed().as_secs_f64();
-        if tally != expected {
-            return Err(format!("{}: {who} saw {tally:?}, not {expected:?}", case.name).into());
-        }
-        Ok(frames as f64 / seconds)
-    };
-
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for _ in 0..options.runs {
-        let port = match case.container {
-            Container::Reader => Port::from_reader(Cursor::new(Arc::clone(&capture))),
-            _ => Port::open_capture(file.path())?,
-        };
-        ours.push(rate("wharfage", Box::new(steer(case, port)?))?);
-        if let Some((libpcap, filter)) = libpcap.zip(case.filter) {
-            theirs.push(rate("libpcap", Box::new(|| libpcap.filter(file.path(), filter)))?);
-        }
-    }
-    let ratio = median(ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect());
-    let (ours, theirs) = (median(ours), median(theirs));
-
-    let millions = |rate: Option<f64>| rate.map(|rate| format!("{:.1}", rate / 1e6));
-    let absent = if case.filter.is_some() { "missing" } else { "-" };
-    println!(
-        "{:<22} {:>10} {:>14} {:>13} {:>6}",
-        case.name,
-        frames,
-        millions(ours).unwrap_or_default(),
-        millions(theirs).unwrap_or(absent.into()),
-        ratio.map_or("-".into(), |ratio| format!("{ratio:.2}")),
-    );
-    Ok(json!({
-        "frames": frames,
-        "matched": expected.frames,
-        "frames_per_s": ours,
-        "libpcap_frames_per_s": theirs,
-        "ratio": ratio,
-    }))
-}
-
 fn run(options: &Options) -> Outcome<()> {
-    let libpcap = Libpcap::load();
-    println!("{:<22} {:>10} wharfage, Mpps libpcap, Mpps  ratio", "case", "frames");
     let mut results = Map::new();
-    for case in &CASES {
-        if options.cases.is_empty() || options.cases.iter().any(|name| name == case.name) {
-            results.insert(case.name.into(), measure(case, options, libpcap.as_ref())?);
+    if let Some(to) = options.send {
+        results.insert("send".into(), sender::run(to, options)?);
+    } else {
+        if options.iface.is_none() && CASES.iter().any(|case| options.wants(case.name)) {
+            captures::run(options, &mut results)?;
         }
-    }
-    for few in ["rules_10", "all_match_rules_10"] {
-        let many = format!("{few}000");
-        let rate = |name: &str| results.get(name)?["frames_per_s"].as_f64();
-        if let Some(cost) = rate(few).zip(rate(&many)).map(|(few, many)| few / many) {
-            println!("{many} costs {cost:.2} times {few}");
-            results[&many]["cost_over_10_rules"] = cost.into();
-        }
+        live::run(options, &mut results)?;
     }
     if options.json {
-        let libpcap = if libpcap.is_some() { "loaded" } else { "missing" };
+        let libpcap = if libpcap::Libpcap::load().is_some() { "loaded" } else { "missing" };
         println!("{}", json!({ "libpcap": libpcap, "cases": results }));
     }
     Ok(())

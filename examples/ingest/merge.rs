@@ -1,6 +1,6 @@
 //! Puts the frames of several queues back into their source's order.
 //!
-//! A capture's queues are filled together: once a frame can be received, so can all before it. So
+//! A port's queues are filled together: once a frame can be received, so can all before it. So
 //! a queue that is found empty holds nothing older than the newest frame seen so far.
 
 use std::cmp::Reverse;
@@ -43,9 +43,11 @@ impl Merge {
     }
 
     /// Shows `emit` the held frames and those waiting in `queues`, in order, until none is held.
+    /// `note` sees each burst that this receives.
     pub fn drain<E>(
         &mut self,
         queues: &mut [RxQueue],
+        mut note: impl FnMut(Burst<'_>),
         mut emit: impl FnMut(&Frame<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         // Each queue, by the lowest number that its next frame can have. In a tie, a frame at hand
@@ -69,6 +71,7 @@ impl Merge {
             } else {
                 // The caller's next receive reports an end or an error again.
                 if let Ok(Some(burst)) = queues[index].try_recv() {
+                    note(burst);
                     self.hold(burst);
                 }
                 self.newest + 1

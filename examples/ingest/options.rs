@@ -1,10 +1,11 @@
 //! The command line.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use wharfage::packet::Match;
+use wharfage::packet::{Backend, Match};
 
 use crate::Result;
 
@@ -25,6 +26,18 @@ pub struct Options {
     /// Read a pcap or pcapng capture, plain or gzipped; `-` is standard input [default: generate frames]
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
+    /// Receive from this interface; with `--backend doca`, also a NIC's PCI address
+    #[arg(long, value_name = "NAME", conflicts_with = "pcap")]
+    pub iface: Option<String>,
+    /// How to receive: socket, or xdp or doca, which take matching frames from the kernel [default: socket]
+    #[arg(long, value_name = "NAME", requires = "iface", conflicts_with = "pcap")]
+    pub backend: Option<Backend>,
+    /// Join this multicast group; may be repeated
+    #[arg(long, value_name = "GROUP", requires = "iface", conflicts_with = "pcap")]
+    pub join: Vec<IpAddr>,
+    /// Also receive frames that are addressed to other hosts
+    #[arg(long, requires = "iface", conflicts_with = "pcap")]
+    pub promiscuous: bool,
     /// Which frames to pass on
     #[arg(long = "match", value_name = "KIND", default_value = "udp4")]
     kind: Kind,
@@ -35,7 +48,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
     pub queues: u16,
-    /// Generate frames for this long, or read a capture for at most this long
+    /// Generate or receive frames for this long, or read a capture for at most this long
     #[arg(long, value_name = "S", value_parser = seconds, allow_negative_numbers = true)]
     pub seconds: Option<Duration>,
     /// Save the matching frames as pcapng, in the source's order; `-` is standard output
@@ -80,6 +93,14 @@ impl Options {
     }
 
     pub fn source_name(&self) -> String {
+        if let Some(interface) = &self.iface {
+            let backend = self.backend.unwrap_or_default();
+            let effect = match backend {
+                Backend::Socket => "the kernel still gets every frame",
+                _ => "matching frames bypass the kernel",
+            };
+            return format!("{interface} ({backend}: {effect})");
+        }
         match &self.pcap {
             None => "generated frames".into(),
             Some(path) if is_standard_stream(path) => "standard input".into(),
@@ -88,8 +109,13 @@ impl Options {
     }
 
     /// Whether the queues are merged back into the source's order, as a saved capture should be.
+    /// A NIC's choice of queue cannot be worked out again, so only then can its order be checked.
     pub fn merges(&self) -> bool {
-        self.queues > 1 && self.write.is_some()
+        self.queues > 1 && (self.write.is_some() || self.steers_in_nic())
+    }
+
+    pub fn steers_in_nic(&self) -> bool {
+        self.backend == Some(Backend::Doca)
     }
 }
 

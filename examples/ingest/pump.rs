@@ -1,6 +1,6 @@
 //! The first process's data path: from the receive queues into the `QueChan`.
 
-use wharfage::packet::{self, Frame, Port};
+use wharfage::packet::{self, Burst, Counters, Frame, Port};
 use wharfage::queue::{self, Batch};
 use wharfage::{QueChan, RxQueue, Wait};
 
@@ -12,26 +12,37 @@ pub struct End {
     pub fault: Option<packet::Error>,
     /// False if it failed before it had proved to be a capture.
     pub was_capture: bool,
+    /// All that the queues gave.
+    pub sent: Counters,
 }
 
 /// Passes on frames until the source ends, fails or is stopped, and then ends the stream.
+/// `tee` sees each burst too.
 pub fn run(
     port: &Port,
     queues: &mut [RxQueue],
     merges: bool,
     channel: &mut QueChan,
+    mut tee: impl FnMut(Burst<'_>),
 ) -> queue::Result<End> {
     let mut merge = merges.then(|| Merge::new(queues.len()));
+    let mut sent = Counters::default();
+    let mut note = |burst: Burst<'_>| {
+        sent.packets += burst.len() as u64;
+        sent.bytes += burst.bytes() as u64;
+        tee(burst);
+    };
     let fault = loop {
         let burst = match RxQueue::recv_any(queues) {
             Ok(Some(burst)) => burst,
             end => break end.err(),
         };
+        note(burst);
         // A batch never spans a wait for the source, so a slow pipe's frames leave at once.
         let mut batch = channel.batch()?;
         if let Some(merge) = &mut merge {
             merge.hold(burst);
-            merge.drain(queues, |frame| send(&mut batch, frame))?;
+            merge.drain(queues, &mut note, |frame| send(&mut batch, frame))?;
         } else {
             burst.iter().try_for_each(|frame| send(&mut batch, &frame))?;
         }
@@ -43,7 +54,7 @@ pub fn run(
         channel.push(item::SOURCE_IS_GOOD)?;
     }
     channel.finish(Wait::Forever)?;
-    Ok(End { fault, was_capture })
+    Ok(End { fault, was_capture, sent })
 }
 
 #[inline(always)]

@@ -34,34 +34,33 @@ pub fn run(options: &Options) -> Result<()> {
     let mut signals = Signals::new(STOP_SIGNALS)?;
     let source_failed = |cause| match cause {
         packet::Error::Open { .. } => cause.to_string(),
+        _ if options.iface.is_some() => cause.to_string(),
         _ => format!("{}: {cause}", options.source_name()),
     };
     if output::would_overwrite_input(options) {
         return Err("--write names the input, which it would destroy".into());
     }
     let report = Report::new(options)?;
-    let port = match &options.pcap {
-        Some(path) => Port::open_capture(path).map_err(source_failed)?,
-        None => Port::from_reader(Generator::new(options.seconds.is_some())),
-    };
+    let port = open_port(options).map_err(source_failed)?;
     let mut queues =
         (0..options.queues).map(|_| RxQueue::new(&port)).collect::<Result<Vec<_>, _>>()?;
     let action = if let [only] = &queues[..] { Action::queue(only) } else { Action::rss(&queues) };
-    let mut pipe = FlowPipe::root(&port);
-    let rule = pipe.add(0, options.rule(), action)?;
     let context = Context::open()?;
 
     let (sender, events) = mpsc::channel();
     let (mut checker, name) = start_checker(&port, &sender)?;
     let mut channel =
         attach(&context, &name).map_err(|cause| explain(&cause, &events, &mut checker))?;
+    // Only now, since an interface would not wait for the second process.
+    let mut pipe = FlowPipe::root(&port);
+    let rule = pipe.add(0, options.rule(), action)?;
     report.start(context.device())?;
 
     let started = Instant::now();
     spawn(&sender, move |send| signals.forever().for_each(|_| send(Event::Signal)))?;
     let (source, merges) = (port.clone(), options.merges());
     spawn(&sender, move |send| {
-        send(Event::Pumped(pump::run(&source, &mut queues, merges, &mut channel)));
+        send(Event::Pumped(pump::run(&source, &mut queues, merges, &mut channel, |_| ())));
     })?;
 
     let mut progress = Progress::new();
@@ -75,8 +74,23 @@ pub fn run(options: &Options) -> Result<()> {
         true => report.finish(&Totals { stats, matched, delivered, time }),
         false => Ok(()),
     };
-    check::compare(matched, delivered)?;
+    // A rule also counts what is lost after it, and a NIC's counters lag.
+    let is_exact = stats.dropped.total() == 0 && !options.steers_in_nic();
+    check::compare(if is_exact { matched } else { end.sent }, delivered)?;
     end.fault.map_or(reported, |fault| Err(source_failed(fault).into()))
+}
+
+fn open_port(options: &Options) -> packet::Result<Port> {
+    if let Some(path) = &options.pcap {
+        return Port::open_capture(path);
+    }
+    let Some(interface) = &options.iface else {
+        return Ok(Port::from_reader(Generator::new(options.seconds.is_some())));
+    };
+    let settings = Port::builder(interface).backend(options.backend.unwrap_or_default());
+    let port = settings.promiscuous(options.promiscuous).open()?;
+    options.join.iter().try_for_each(|&group| port.join(group))?;
+    Ok(port)
 }
 
 fn spawn(events: &Sender<Event>, work: impl FnOnce(&dyn Fn(Event)) + Send + 'static) -> Result<()> {

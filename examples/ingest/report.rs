@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressFinish};
-use serde_json::json;
+use serde_json::{Value, json};
 use wharfage::packet::{Counters, PortStats};
 use wharfage::urma::Device;
 
@@ -57,6 +57,12 @@ impl<'a> Report<'a> {
     pub fn finish(&self, &Totals { stats, matched, delivered, time }: &Totals) -> Result<()> {
         let (seconds, dropped) = (time.as_secs_f64(), stats.dropped.total());
         let rate = |count: u64| HumanCount((count as f64 / seconds) as u64);
+        let by_cause = stats.dropped.by_cause().filter(|&(_, frames)| frames > 0);
+        let by_cause: Vec<_> = by_cause.collect();
+        let causes: String = by_cause
+            .iter()
+            .map(|&(cause, frames)| format!("; {cause} {}", HumanCount(frames)))
+            .collect();
         let mut lines = vec![
             format!("frames     {}", HumanCount(stats.frames)),
             format!("matched    {}", HumanCount(matched.packets)),
@@ -65,7 +71,7 @@ impl<'a> Report<'a> {
                 HumanCount(delivered.packets),
                 HumanCount(delivered.bytes)
             ),
-            format!("dropped    {}", HumanCount(dropped)),
+            format!("dropped    {}{causes}", HumanCount(dropped)),
             format!("time       {seconds:.3} s"),
             format!(
                 "rate       {} frames/s read; {} frames/s ({}/s) delivered",
@@ -81,6 +87,7 @@ impl<'a> Report<'a> {
                 "delivered": delivered.packets,
                 "delivered_bytes": delivered.bytes,
                 "dropped": dropped,
+            "dropped_by_cause": Value::from_iter(by_cause),
                 "seconds": seconds,
             });
             lines.push(totals.to_string());

@@ -57,7 +57,7 @@ impl Shared {
     /// Feeds them what a live source had received before it stopped, which would else go uncounted.
     fn drain(&self, source: &mut dyn Source) -> Result<()> {
         self.rules().stop();
-        while source.wait_for_rest()? {
+        while self.fanout.end().is_none() && source.wait_for_rest()? {
             self.round(source, &mut self.rules(), true)?;
         }
         Ok(())

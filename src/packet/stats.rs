@@ -40,7 +40,7 @@ pub struct Drops {
     pub ring_full: u64,
     /// The NIC had no buffer for them. They never met the rules, so not all were for this port.
     pub nic: u64,
-    /// They were longer than the slot size.
+    /// They were for a queue, and longer than the slot size.
     pub too_long: u64,
     /// They were taken from the kernel for a rule that was gone when they reached the port.
     pub rule_removed: u64,
@@ -53,6 +53,11 @@ pub struct Drops {
 impl Drops {
     /// Lost frames of every cause.
     pub fn total(&self) -> u64 {
+        self.by_cause().map(|(_, frames)| frames).sum()
+    }
+
+    /// Each field's name and value, for logs and metrics.
+    pub fn by_cause(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         let Self {
             queue_closed,
             queue_full,
@@ -63,6 +68,16 @@ impl Drops {
             overrun,
             failed,
         } = *self;
-        queue_closed + queue_full + ring_full + nic + too_long + rule_removed + overrun + failed
+        [
+            ("queue_closed", queue_closed),
+            ("queue_full", queue_full),
+            ("ring_full", ring_full),
+            ("nic", nic),
+            ("too_long", too_long),
+            ("rule_removed", rule_removed),
+            ("overrun", overrun),
+            ("failed", failed),
+        ]
+        .into_iter()
     }
 }

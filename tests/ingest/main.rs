@@ -3,6 +3,9 @@
 mod captures;
 mod counts;
 mod failures;
+#[path = "../packet_support/lab.rs"]
+mod lab;
+mod live;
 #[path = "../packet_support/mod.rs"]
 mod packet_support;
 mod reader;

@@ -1,4 +1,4 @@
-//! Runs the executable, never for longer than `PATIENCE`.
+//! Runs the executable, never for longer than `eventually` waits.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -7,19 +7,20 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub use crate::lab::eventually;
 
 /// Cargo builds an example that has unit tests only as a test, so this asks for the program.
 static EXECUTABLE: LazyLock<PathBuf> = LazyLock::new(|| {
     let built = Command::new(env!("CARGO"))
         .args(["build", "--offline", "--example", "ingest", "--message-format=json"])
         .args((!cfg!(debug_assertions)).then_some("--release"))
+        .args(cfg!(feature = "cuda").then_some("--features=cuda"))
+        .args(cfg!(feature = "doca").then_some("--features=doca"))
         .arg("--target-dir")
         .arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap())
         .current_dir(env!("CARGO_MANIFEST_DIR"))
@@ -29,17 +30,6 @@ static EXECUTABLE: LazyLock<PathBuf> = LazyLock::new(|| {
     let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>();
     messages.flatten().find_map(|message| Some(message["executable"].as_str()?.into())).unwrap()
 });
-
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
-        thread::sleep(started.elapsed().min(Duration::from_millis(100)) / 10);
-    }
-}
 
 /// The working and temporary folder of some runs.
 pub struct Folder(TempDir);

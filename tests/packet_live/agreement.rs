@@ -52,8 +52,6 @@ struct Case {
 
 struct Dice {
     rng: Rng,
-    /// Whether frames may be cut, malformed, fragmented, or have options or many tags.
-    is_wild: bool,
 }
 
 impl Dice {
@@ -63,10 +61,6 @@ impl Dice {
 
     fn one_in(&mut self, times: u32) -> bool {
         self.rng.u32(..times) == 0
-    }
-
-    fn wildly(&mut self, times: u32) -> bool {
-        self.is_wild && self.one_in(times)
     }
 
     /// One of a few, which differ at both ends and in the middle.
@@ -123,6 +117,7 @@ impl Dice {
         }
     }
 
+    /// It may be cut, malformed or a fragment, and have options, extension headers or many tags.
     fn frame(&mut self, serial: usize) -> Vec<u8> {
         let (is_v6, protocol) = (self.rng.bool(), self.pick(&[TCP, UDP, UDP, ICMP]));
         let [src, dst] = [(); 2].map(|()| SocketAddr::new(self.address(is_v6), self.pick(&PORTS)));
@@ -135,20 +130,20 @@ impl Dice {
             self.extend_ipv4(&mut packet)
         }
         let ether_type = if self.one_in(8) { ARP } else { ether_type_of(&packet) };
-        let ether_type = if self.wildly(40) { 0x05dc } else { ether_type };
-        if self.wildly(8) {
+        let ether_type = if self.one_in(40) { 0x05dc } else { ether_type };
+        if self.one_in(8) {
             let len = self.pick(&[0, 3, 10, 21, 24, 30_u16]);
             packet[if is_v6 { 4 } else { 2 }..][..2].copy_from_slice(&len.to_be_bytes());
         }
-        if self.wildly(20) {
+        if self.one_in(20) {
             packet[0] = self.pick(&[0x44, 0x45, 0x4f, 0x50, 0x60]);
         }
-        if self.wildly(5) {
+        if self.one_in(5) {
             // The kernel drops a frame that ends within two bytes of its first tag.
             packet.truncate(self.rng.usize(2..70));
         }
-        let tags = if self.wildly(6) { self.rng.usize(2..5) } else { self.one_in(3).into() };
-        let kinds: &[u16] = if self.is_wild { &[0x8100, 0x88a8, 0x9100] } else { &[0x8100] };
+        let tags = if self.one_in(6) { self.rng.usize(2..5) } else { self.one_in(3).into() };
+        let kinds = &[0x8100, 0x88a8, 0x9100];
         let tags: Vec<_> = (0..tags)
             .map(|_| (self.pick(kinds), self.pick(&VLANS) | self.pick(&[0, 0xa000])))
             .collect();
@@ -156,18 +151,18 @@ impl Dice {
     }
 
     fn extend_ipv4(&mut self, packet: &mut Vec<u8>) {
-        if self.wildly(5) {
+        if self.one_in(5) {
             let words = self.rng.u8(1..=10);
             packet.splice(20..20, vec![1; usize::from(words) * 4]);
             (packet[0], packet[3]) = (packet[0] + words, packet[3] + words * 4);
         }
-        if self.wildly(5) {
+        if self.one_in(5) {
             packet[6..8].copy_from_slice(&self.pick(&[0x2000, 0x2001, 0x1000_u16]).to_be_bytes());
         }
     }
 
     fn extend_ipv6(&mut self, packet: &mut Vec<u8>) {
-        for _ in 0..if self.wildly(2) { self.rng.usize(1..5) } else { 0 } {
+        for _ in 0..if self.one_in(2) { self.rng.usize(1..5) } else { 0 } {
             let (kind, units, len) =
                 self.pick(&[(0, 0, 8), (43, 2, 24), (44, 9, 8), (51, 1, 12), (60, 1, 16)]);
             let mut header = vec![0; len];
@@ -179,8 +174,8 @@ impl Dice {
 }
 
 impl Case {
-    fn new(seed: u64, is_wild: bool) -> Self {
-        let mut dice = Dice { rng: Rng::with_seed(seed), is_wild };
+    fn new(seed: u64) -> Self {
+        let mut dice = Dice { rng: Rng::with_seed(seed) };
         let changes = (0..dice.rng.usize(..120)).map(|_| dice.change()).collect();
         Self { changes, frames: (0..400).map(|serial| dice.frame(serial)).collect() }
     }
@@ -269,18 +264,33 @@ impl Fate {
     }
 }
 
-fn agrees_with_a_capture(backend: Backend) {
-    let lab = Lab::new();
-    crate::stay_on_one_cpu();
-    let (wire, mut totals) = (lab.wire(), [0; 4]);
+/// `on_live` gives a case's fate on some back end.
+fn assert_agreement(on_live: impl Fn(&Case) -> Fate) {
+    let mut totals = [0; 4];
     for seed in 0..40 {
-        let case = Case::new(seed, true);
-        let fate =
-            case.on_live(&near(backend).depth(1024).open().unwrap(), |frame| wire.send(frame));
+        let case = Case::new(seed);
+        let fate = on_live(&case);
         fate.assert_is(&case.on_capture(), seed);
         totals = std::array::from_fn(|at| totals[at] + fate.totals[at]);
     }
     assert!(totals.iter().all(|&frames| frames > 1000), "too few of some verdict: {totals:?}");
 }
 
+fn agrees_with_a_capture(backend: Backend) {
+    let lab = Lab::new();
+    crate::stay_on_one_cpu();
+    let wire = lab.wire();
+    assert_agreement(|case| {
+        case.on_live(&near(backend).depth(2048).open().unwrap(), |frame| wire.send(frame))
+    });
+}
+
 on_both!(agrees_with_a_capture);
+
+#[test]
+#[cfg(feature = "doca")]
+fn doca_on_the_stand_in_agrees_with_a_capture() {
+    let sdk = crate::stand_in::Sdk::take();
+    let settings = Port::builder(crate::stand_in::NIC).backend(Backend::Doca).depth(1024);
+    assert_agreement(|case| case.on_live(&settings.open().unwrap(), |frame| _ = sdk.inject(frame)));
+}

@@ -109,3 +109,18 @@ fn nothing_stays_after_kill_9() {
     lab.far.shell("ping -c 1 -w 60 10.0.0.2");
     near(Backend::Xdp).open().unwrap();
 }
+
+#[test]
+#[cfg(feature = "doca")]
+#[ignore = "needs root, for a network namespace"]
+fn doca_uses_its_nics_interface_for_groups_and_promiscuous_mode() {
+    let (_lab, sdk) = (Lab::new(), crate::stand_in::Sdk::take());
+    sdk.add_nic("0000:99:00.0", NEAR);
+    let queue = leave_traces(Backend::Doca);
+    assert_eq!(traces(), [false, true, true]);
+    drop(queue);
+    eventually("the traces to go", || (traces() == [false; 3]).then_some(()));
+    shell(&format!("ip link set {NEAR} down"));
+    let by_address = wharfage::packet::Port::builder("0000:99:00.0").backend(Backend::Doca).open();
+    assert!(by_address.unwrap_err().to_string().contains("ip link set near up"));
+}

@@ -10,6 +10,9 @@ mod losses;
 mod multicast;
 #[path = "../packet_support/mod.rs"]
 mod packet_support;
+#[cfg(feature = "doca")]
+#[path = "../../crates/doca-stand-in/control.rs"]
+mod stand_in;
 
 use std::time::Instant;
 

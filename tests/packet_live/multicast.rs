@@ -11,7 +11,7 @@ on_both!(multicast_arrives_through_a_snooping_bridge);
 
 /// Makes the far side a bridge that forwards only groups that were joined, and returns a host
 /// behind it with the addresses 10.0.0.3 and fd00::3.
-pub fn behind_a_snooping_bridge(lab: &Lab) -> Namespace {
+fn behind_a_snooping_bridge(lab: &Lab) -> Namespace {
     let host = Namespace::new();
     lab.far.shell(&format!(
         "ip link add bridge0 type bridge mcast_igmp_version 3 mcast_mld_version 2 mcast_query_response_interval 1
@@ -36,7 +36,7 @@ pub fn behind_a_snooping_bridge(lab: &Lab) -> Namespace {
 }
 
 /// Waits until the bridge's list of groups has, or lacks, a line with all of `words`.
-pub fn wait_for_bridge(lab: &Lab, words: &[&str], is_listed: bool) {
+fn wait_for_bridge(lab: &Lab, words: &[&str], is_listed: bool) {
     eventually(&format!("the bridge to learn of {words:?}"), || {
         let groups = lab.far.shell("bridge mdb show");
         let has_words = |line: &str| words.iter().all(|word| line.contains(word));

@@ -16,19 +16,29 @@ const GRE: u8 = 47;
 const GRE_HAS_CHECKSUM: u8 = 0x80;
 
 /// The ones' complement sum of `bytes` and `start`.
+#[inline(always)]
 fn sum(bytes: &[u8], start: u32) -> u16 {
-    // Native words give the same sum with its bytes in native order, and vectorise.
+    // Little-endian words give the same sum with its bytes swapped, and vectorise.
     let (words, rest) = bytes.as_chunks::<4>();
-    let mut last = [0; 4];
-    last[..rest.len()].copy_from_slice(rest);
-    let total: u64 = words.iter().chain([&last]).map(|&it| u64::from(u32::from_ne_bytes(it))).sum();
-    fold(u64::from(u16::from_be(fold(total))) + u64::from(start))
+    let last = match *rest {
+        [a] => [a, 0, 0, 0],
+        [a, b] => [a, b, 0, 0],
+        [a, b, c] => [a, b, c, 0],
+        _ => [0; 4],
+    };
+    let widen = |word| u64::from(u32::from_le_bytes(word));
+    let words: u64 = words.iter().copied().map(widen).sum();
+    fold(words + widen(last) + u64::from(start.swap_bytes())).swap_bytes()
 }
 
+/// Adding a number to its own rotation leaves the carried sum of its halves in the upper one.
+#[inline(always)]
 fn fold(total: u64) -> u16 {
-    (0..4).fold(total, |total, _| (total & 0xffff) + (total >> 16)) as u16
+    let half = (total.wrapping_add(total.rotate_left(32)) >> 32) as u32;
+    (half.wrapping_add(half.rotate_left(16)) >> 16) as u16
 }
 
+#[inline]
 fn put(frame: &mut [u8], at: usize, value: u16) {
     frame[at..at + 2].copy_from_slice(&value.to_be_bytes());
 }
@@ -38,10 +48,14 @@ fn put(frame: &mut [u8], at: usize, value: u16) {
 pub(super) fn finish_checksum(frame: &mut [u8], start: usize, offset: usize) {
     // SCTP's CRC, at offset 8, is not a sum.
     if offset != 8 && start + offset + 2 <= frame.len() {
-        let checksum = !sum(&frame[start..], 0);
-        // To UDP, 0 means none.
-        put(frame, start + offset, if checksum == 0 && offset == 6 { 0xffff } else { checksum });
+        put_checksum(frame, start, offset, sum(&frame[start..], 0));
     }
+}
+
+#[inline]
+fn put_checksum(frame: &mut [u8], start: usize, offset: usize, sum: u16) {
+    // To UDP, whose field is at 6, 0 means none.
+    put(frame, start + offset, if sum == 0xffff && offset == 6 { sum } else { !sum });
 }
 
 /// Finishes a checksum that looks begun, for XDP, which is not told. Leaves a right one alone.
@@ -51,9 +65,11 @@ pub(super) fn finish_checksum_if_begun(frame: &mut [u8]) -> Option<()> {
     let (start, offset) = (ip.end, checksum_offset(ip.protocol)?);
     let segment = frame.get(start..ip.stated_end(frame)?)?;
     let begun = ip.pseudo_sum(frame, segment.len());
-    if be16(segment, offset)? == begun && !ip.is_fragment && sum(segment, begun.into()) != 0xffff {
-        let end = start + segment.len();
-        finish_checksum(&mut frame[..end], start, offset);
+    if be16(segment, offset)? == begun && !ip.is_fragment {
+        let sum = sum(segment, 0);
+        if fold(u64::from(sum) + u64::from(begun)) != 0xffff {
+            put_checksum(frame, start, offset, sum);
+        }
     }
     Some(())
 }
@@ -77,7 +93,7 @@ struct Ip {
 }
 
 impl Ip {
-    #[inline]
+    #[inline(always)]
     fn outermost(link_type: LinkType, frame: &[u8]) -> Option<Self> {
         if link_type != LinkType::Ethernet {
             return Self::at(frame, 0);
@@ -89,7 +105,7 @@ impl Ip {
         matches!(be16(frame, at)?, ETHER_IPV4 | ETHER_IPV6).then(|| Self::at(frame, at + 2))?
     }
 
-    #[inline]
+    #[inline(always)]
     fn at(frame: &[u8], start: usize) -> Option<Self> {
         let header: &[u8; 20] = frame.get(start..)?.first_chunk()?;
         let (len, is_v4, protocol, is_fragment) = match header[0] {
@@ -103,13 +119,13 @@ impl Ip {
         (end <= frame.len()).then_some(Self { start, end, is_v4, protocol, is_fragment })
     }
 
-    #[inline]
+    #[inline(always)]
     fn stated_end(&self, frame: &[u8]) -> Option<usize> {
         let (field, from) = if self.is_v4 { (2, self.start) } else { (4, self.end) };
         Some(from + usize::from(be16(frame, self.start + field)?))
     }
 
-    #[inline]
+    #[inline(always)]
     fn pseudo_sum(&self, frame: &[u8], len: usize) -> u16 {
         let rest = u32::from(self.protocol) + len as u32;
         match self.is_v4 {

@@ -5,9 +5,9 @@
 
 use std::mem::offset_of;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -18,10 +18,10 @@ use super::offloads::{self, Merged};
 use super::sys::{self, Region};
 use super::watch::{NicLosses, Sleeper};
 use super::{Interface, Trying};
-use crate::Wait;
 use crate::packet::backend::{Offload, Parts, Source};
 use crate::packet::steering::Steering;
 use crate::packet::{LinkType, PortStats, Result};
+use crate::sync::{Wait, lock};
 
 /// Holds a merged frame of 64 KiB.
 const BLOCK_LEN: usize = 128 * 1024;
@@ -106,7 +106,7 @@ pub(in crate::packet) fn open(
         .trying_to(&format!("bind to {}", interface.name))?;
     sleeper.wake_on(fd.as_fd())?;
 
-    let socket = Arc::new(Socket { fd, queued: AtomicU32::new(0), dropped: AtomicU64::new(0) });
+    let socket = Arc::new(Socket { fd, counts: Mutex::default() });
     let offload = Losses { socket: Arc::clone(&socket), nic: NicLosses::new(interface)? };
     let reader = Reader { link_type, segment: 0, scratch: Vec::new(), taken: 0 };
     let source =
@@ -114,20 +114,26 @@ pub(in crate::packet) fn open(
     Ok(Parts { source: Box::new(source), offload: Box::new(offload), interrupt: Some(interrupt) })
 }
 
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    /// Frames put in the ring, wrapping.
+    queued: u32,
+    dropped: u64,
+}
+
 struct Socket {
     fd: OwnedFd,
-    /// Frames put in the ring, wrapping.
-    queued: AtomicU32,
-    dropped: AtomicU64,
+    counts: Mutex<Counts>,
 }
 
 impl Socket {
-    /// Collects the kernel's counts, which have 32 bits and are reset by reading.
-    fn count(&self) -> Result<()> {
+    /// Adds up the kernel's counts, which have 32 bits and are reset by reading.
+    fn count(&self) -> Result<Counts> {
+        let mut counts = lock(&self.counts);
         let (queued, dropped) = sys::take_packet_counts(&self.fd).trying_to("count lost frames")?;
-        self.queued.fetch_add(queued, Relaxed);
-        self.dropped.fetch_add(dropped.into(), Relaxed);
-        Ok(())
+        counts.queued = counts.queued.wrapping_add(queued);
+        counts.dropped += u64::from(dropped);
+        Ok(*counts)
     }
 }
 
@@ -138,8 +144,7 @@ struct Losses {
 
 impl Offload for Losses {
     fn add_unseen(&mut self, stats: &mut PortStats) -> Result<()> {
-        self.socket.count()?;
-        stats.dropped.ring_full += self.socket.dropped.load(Relaxed);
+        stats.dropped.ring_full += self.socket.count()?.dropped;
         stats.dropped.nic += self.nic.total()?;
         Ok(())
     }
@@ -206,14 +211,13 @@ impl Source for Ring {
         }
         let status = self.field(BLOCK_STATUS).swap(libc::TP_STATUS_KERNEL, Release);
         self.block = (self.block + 1) % self.blocks;
-        if status & libc::TP_STATUS_LOSING != 0 { self.socket.count() } else { Ok(()) }
+        if status & libc::TP_STATUS_LOSING != 0 { self.socket.count().map(drop) } else { Ok(()) }
     }
 
     fn wait_for_rest(&mut self) -> Result<bool> {
         let give_up = *self.give_up.get_or_insert(Wait::For(LAST_BLOCK_WAIT).start());
         while !self.has_frames() {
-            self.socket.count()?;
-            if self.socket.queued.load(Relaxed) == self.reader.taken || give_up.expired() {
+            if self.socket.count()?.queued == self.reader.taken || give_up.expired() {
                 return Ok(false);
             }
             thread::sleep(Duration::from_millis(BLOCK_TIMEOUT_MS.into()));

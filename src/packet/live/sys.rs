@@ -185,6 +185,19 @@ impl Region {
         unsafe { AtomicU64::from_ptr(self.pointer(offset, 8).cast()) }
     }
 
+    /// Starts to bring a line into the cache.
+    #[inline]
+    pub fn prefetch(&self, offset: usize) {
+        let line = self.base.as_ptr().wrapping_add(offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch accesses nothing, whatever the address.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(line.cast());
+        }
+        let _ = line;
+    }
+
     /// # Safety
     ///
     /// The kernel must have handed the range over, and not get it back while the slice lives.

@@ -61,6 +61,8 @@ pub(in crate::packet) fn open(
     let queues = counted_queues.unwrap_or(interface.max_queues).max(1);
     let layout = Layout::new(interface, slot_size, depth, queues as usize);
 
+    let is_veth = interface.kind.as_deref() == Some("veth");
+
     const WHAT: &str = "create the XDP program's maps";
     let tables = Tables::new(queues as usize).privileged_to(WHAT, CAPABILITIES)?;
     let sockets = Map::new(MapKind::Sockets, 4, 4, queues as usize).trying_to(WHAT)?;
@@ -70,9 +72,10 @@ pub(in crate::packet) fn open(
         longest_frame: layout.longest_frame,
         has_fragments: layout.has_fragments,
         stripped_tag: None,
+        // A driver polls each of its queues on one CPU at a time, but a tap or a bond does not.
+        owns_row: (is_veth || interface.kind.is_none()) && queues as usize <= tables.rows,
     };
     // On veth it is the sender that keeps a tag out of the frame, and only the driver can tell.
-    let is_veth = interface.kind.as_deref() == Some("veth");
     program.stripped_tag = is_veth.then(|| *vlan::STRIPPED_TAG).flatten();
     let (attachment, mode) = attach(&mut program, interface)?;
     let is_stacked = interface.kind.is_some() && (is_veth || mode == Mode::Generic);
@@ -110,7 +113,7 @@ pub(in crate::packet) fn open(
         nic: NicLosses::new(interface)?,
     };
     let finishes_checksums = is_veth || mode == Mode::Generic;
-    let source = Rings { rings, next: 0, sleeper, finishes_checksums };
+    let source = Rings::new(rings, layout.chunks, sleeper, finishes_checksums);
     Ok(Parts { source: Box::new(source), offload: Box::new(control), interrupt: Some(interrupt) })
 }
 
@@ -155,7 +158,7 @@ fn attach(program: &mut Program<'_>, interface: &Interface) -> Result<(Attachmen
     };
     attempt(program, Mode::Native).or_else(|cause: Error| {
         tracing::warn!(%cause, "XDP runs in the network stack, which is slower than in the driver");
-        program.stripped_tag = None;
+        (program.stripped_tag, program.owns_row) = (None, false);
         attempt(program, Mode::Generic)
     })
 }

@@ -55,6 +55,8 @@ pub struct Program<'a> {
     pub has_fragments: bool,
     /// The kernel function that tells which VLAN tag was stripped, if it is to be asked.
     pub stripped_tag: Option<u32>,
+    /// Whether each row of counters has one writer at a time, and so needs no atomics.
+    pub owns_row: bool,
 }
 
 impl Program<'_> {
@@ -85,12 +87,13 @@ impl Program<'_> {
     }
 
     fn walk(&self, a: &mut Assembler) {
-        let [again, hashed, next, hit, pass, discard] = a.labels();
+        let [enter, again, hashed, next, hit, pass, discard] = a.labels();
         a.mov(STEP, tables::ROOT_STEP as i32).mov(FUEL, tables::MAX_STEPS as i32);
 
+        self.locate_step(a.place(enter)).load(U64, STEP, STEP, step::NEXT as i16);
+
         a.place(again).jump_if(FUEL, Equal, 0, pass).sub(FUEL, 1);
-        a.and(STEP, tables::STEP_SLOTS as i32 - 1).shl(STEP, step::LEN.ilog2() as i32);
-        a.map_value(R1, &self.tables.steps).add(STEP, R1).mov(R3, 0);
+        self.locate_step(a).mov(R3, 0);
         for word in (0..8 * WORDS as i16).step_by(8) {
             a.load(U64, R1, STACK, KEY + word).load(U64, R2, STEP, step::MASK as i16 + word);
             a.and(R1, R2).store(U64, STACK, PROBE + word, R1);
@@ -107,12 +110,18 @@ impl Program<'_> {
 
         a.place(hit).mov(R2, STEP).shr(R2, 32);
         self.count(a, R2.into());
-        a.truncate(STEP).jump_if(STEP, Below, tables::STEP_SLOTS as i32, again);
+        a.truncate(STEP).jump_if(STEP, Below, tables::STEP_SLOTS as i32, enter);
         a.jump_if(STEP, Equal, tables::PASS as i32, pass);
         a.jump_if(STEP, Equal, tables::DISCARD as i32, discard);
         self.claim(a);
         self.end(a.place(pass), Total::Passed, XDP_PASS);
         self.end(a.place(discard), Total::Discarded, XDP_DROP);
+    }
+
+    /// Turns a step's index into its address.
+    fn locate_step<'a>(&self, a: &'a mut Assembler) -> &'a mut Assembler {
+        a.and(STEP, tables::STEP_SLOTS as i32 - 1).shl(STEP, step::LEN.ilog2() as i32);
+        a.map_value(R1, &self.tables.steps).add(STEP, R1)
     }
 
     fn claim(&self, a: &mut Assembler) {
@@ -148,7 +157,13 @@ impl Program<'_> {
         a.load(U32, R1, CONTEXT, RX_QUEUE).and(R1, self.tables.rows as i32 - 1);
         a.shl(R1, tables::COUNTERS.ilog2() as i32).add(R1, counter).store(U32, STACK, COUNTER, R1);
         a.map(R1, &self.tables.counters).stack_address(R2, COUNTER).call(Helper::MapLookup);
-        a.jump_if(R0, Equal, 0, counted).mov(R1, 1).atomic_add(R0, 0, R1).atomic_add(R0, 8, LEN);
+        a.jump_if(R0, Equal, 0, counted).mov(R1, 1);
+        for (offset, amount) in [(0, R1), (8, LEN)] {
+            match self.owns_row {
+                true => a.load(U64, R2, R0, offset).add(R2, amount).store(U64, R0, offset, R2),
+                false => a.atomic_add(R0, offset, amount),
+            };
+        }
         a.place(counted);
     }
 }

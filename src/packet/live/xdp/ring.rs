@@ -17,6 +17,8 @@ use crate::packet::live::sys::{self, Region};
 /// What the kernel leaves free at the start of each chunk.
 pub const HEADROOM: usize = 256;
 
+const PREFETCH_AHEAD: u32 = 6;
+
 /// A ring that one side fills and the other empties. The counts wrap.
 struct Shared {
     memory: Region,
@@ -108,6 +110,9 @@ impl Ring {
         let mut goes_on = true;
         while goes_on && self.taken != end {
             let (descriptors, at) = (&self.received.memory, self.received.entry(self.taken));
+            // Past the end this is a stale address, which does no harm.
+            let later = self.received.entry(self.taken.wrapping_add(PREFETCH_AHEAD));
+            self.chunks.prefetch(descriptors.u64_at(later).load(Relaxed) as usize);
             let address = descriptors.u64_at(at).load(Relaxed);
             let [len, options] = [8, 12].map(|field| descriptors.u32_at(at + field).load(Relaxed));
             // SAFETY: the descriptor hands the chunk to us, until `produced` is stored below.

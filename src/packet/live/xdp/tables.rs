@@ -1,6 +1,6 @@
 //! A port's rules as the XDP program reads them, and the counters that it keeps.
 //!
-//! A pipe is a linked list of steps in order of priority, from a head that matches nothing to a
+//! A pipe is a linked list of steps in order of priority, from a head that holds no rule to a
 //! miss that matches all. A step holds one rule, or stands for the rules of one priority and mask,
 //! which are in a hash map. Each change takes effect by one store or one map operation, so the
 //! program never sees half of one, and is never reloaded.
@@ -138,8 +138,7 @@ impl Tables {
     pub fn create_pipe(&mut self, pipe: usize) -> Result<()> {
         self.check_room(2)?;
         let miss_counter = self.new_counter();
-        let nothing = Pattern { value: Bits([1; WORDS]), mask: Bits::default() };
-        let head = self.new_step(&nothing, 0, 0);
+        let head = self.new_step(&Pattern::default(), 0, 0);
         let miss = self.new_step(&Pattern::default(), self.outcome(miss_counter, &Action::Pass), 0);
         self.field(head, step::NEXT).store(miss.into(), Release);
         let (steps, rules) = Default::default();
