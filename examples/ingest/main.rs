@@ -6,6 +6,7 @@ mod check;
 mod checker;
 mod control;
 mod generate;
+mod gpu;
 mod item;
 mod merge;
 mod options;

@@ -51,6 +51,9 @@ pub struct Options {
     /// Generate or receive frames for this long, or read a capture for at most this long
     #[arg(long, value_name = "S", value_parser = seconds, allow_negative_numbers = true)]
     pub seconds: Option<Duration>,
+    /// Also verify the matching frames' UDP checksums on the first GPU
+    #[arg(long)]
+    pub gpu: bool,
     /// Save the matching frames as pcapng, in the source's order; `-` is standard output
     #[arg(long, value_name = "FILE.pcapng")]
     pub write: Option<PathBuf>,

@@ -4,6 +4,7 @@ use wharfage::packet::{self, Burst, Counters, Frame, Port};
 use wharfage::queue::{self, Batch};
 use wharfage::{QueChan, RxQueue, Wait};
 
+use crate::gpu::{Verified, Verifier};
 use crate::item;
 use crate::merge::Merge;
 
@@ -14,23 +15,25 @@ pub struct End {
     pub was_capture: bool,
     /// All that the queues gave.
     pub sent: Counters,
+    pub verified: crate::Result<Option<Verified>>,
 }
 
 /// Passes on frames until the source ends, fails or is stopped, and then ends the stream.
-/// `tee` sees each burst too.
 pub fn run(
     port: &Port,
     queues: &mut [RxQueue],
     merges: bool,
     channel: &mut QueChan,
-    mut tee: impl FnMut(Burst<'_>),
+    mut verifier: Option<Verifier>,
 ) -> queue::Result<End> {
     let mut merge = merges.then(|| Merge::new(queues.len()));
     let mut sent = Counters::default();
     let mut note = |burst: Burst<'_>| {
         sent.packets += burst.len() as u64;
         sent.bytes += burst.bytes() as u64;
-        tee(burst);
+        if verifier.as_mut().is_some_and(|verifier| !verifier.send(burst)) {
+            port.stop();
+        }
     };
     let fault = loop {
         let burst = match RxQueue::recv_any(queues) {
@@ -54,7 +57,8 @@ pub fn run(
         channel.push(item::SOURCE_IS_GOOD)?;
     }
     channel.finish(Wait::Forever)?;
-    Ok(End { fault, was_capture, sent })
+    let verified = verifier.map(|verifier| verifier.finish(sent)).transpose();
+    Ok(End { fault, was_capture, sent, verified })
 }
 
 #[inline(always)]

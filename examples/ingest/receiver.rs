@@ -11,6 +11,7 @@ use wharfage::{FlowPipe, QueChan, RxQueue, Wait, queue};
 
 use crate::control::{Checker, Message, STOP_SIGNALS};
 use crate::generate::Generator;
+use crate::gpu::Verifier;
 use crate::options::Options;
 use crate::report::{Progress, Report, Totals};
 use crate::{Result, check, output, pump};
@@ -46,6 +47,7 @@ pub fn run(options: &Options) -> Result<()> {
         (0..options.queues).map(|_| RxQueue::new(&port)).collect::<Result<Vec<_>, _>>()?;
     let action = if let [only] = &queues[..] { Action::queue(only) } else { Action::rss(&queues) };
     let context = Context::open()?;
+    let verifier = options.gpu.then(Verifier::start).transpose()?;
 
     let (sender, events) = mpsc::channel();
     let (mut checker, name) = start_checker(&port, &sender)?;
@@ -60,7 +62,7 @@ pub fn run(options: &Options) -> Result<()> {
     spawn(&sender, move |send| signals.forever().for_each(|_| send(Event::Signal)))?;
     let (source, merges) = (port.clone(), options.merges());
     spawn(&sender, move |send| {
-        send(Event::Pumped(pump::run(&source, &mut queues, merges, &mut channel, |_| ())));
+        send(Event::Pumped(pump::run(&source, &mut queues, merges, &mut channel, verifier)));
     })?;
 
     let mut progress = Progress::new();
@@ -70,8 +72,9 @@ pub fn run(options: &Options) -> Result<()> {
     drop(progress);
 
     let (stats, matched, time) = (port.stats()?, pipe.counters(rule)?, started.elapsed());
+    let verified = end.verified?;
     let reported = match end.was_capture {
-        true => report.finish(&Totals { stats, matched, delivered, time }),
+        true => report.finish(Totals { stats, matched, delivered, verified, time }),
         false => Ok(()),
     };
     // A rule also counts what is lost after it, and a NIC's counters lag.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use wharfage::packet::{Counters, PortStats};
 use wharfage::urma::Device;
 
+use crate::gpu::Verified;
 use crate::options::Options;
 use crate::{Result, output};
 
@@ -20,6 +21,7 @@ pub struct Totals {
     pub stats: PortStats,
     pub matched: Counters,
     pub delivered: Counters,
+    pub verified: Option<Verified>,
     pub time: Duration,
 }
 
@@ -54,7 +56,8 @@ impl<'a> Report<'a> {
         ])
     }
 
-    pub fn finish(&self, &Totals { stats, matched, delivered, time }: &Totals) -> Result<()> {
+    pub fn finish(&self, totals: Totals) -> Result<()> {
+        let Totals { stats, matched, delivered, verified, time } = totals;
         let (seconds, dropped) = (time.as_secs_f64(), stats.dropped.total());
         let rate = |count: u64| HumanCount((count as f64 / seconds) as u64);
         let by_cause = stats.dropped.by_cause().filter(|&(_, frames)| frames > 0);
@@ -80,8 +83,13 @@ impl<'a> Report<'a> {
                 DecimalBytes(rate(delivered.bytes).0)
             ),
         ];
+        if let Some(Verified { gpu, checksums }) = &verified {
+            let classes =
+                checksums.map(|(class, frames)| format!("{} {class}", HumanCount(frames)));
+            lines.push(format!("checksums  {}, on {gpu}", classes.join("; ")));
+        }
         if self.options.json {
-            let totals = json!({
+            let mut totals = json!({
                 "frames": stats.frames,
                 "matched": matched.packets,
                 "delivered": delivered.packets,
@@ -90,6 +98,9 @@ impl<'a> Report<'a> {
             "dropped_by_cause": Value::from_iter(by_cause),
                 "seconds": seconds,
             });
+            if let Some(verified) = verified {
+                totals["checksums"] = Value::from_iter(verified.checksums);
+            }
             lines.push(totals.to_string());
         }
         self.print(&lines)

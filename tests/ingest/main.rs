@@ -3,6 +3,7 @@
 mod captures;
 mod counts;
 mod failures;
+mod gpu;
 #[path = "../packet_support/lab.rs"]
 mod lab;
 mod live;

@@ -80,3 +80,29 @@ fn set_stripping(socket: &OwnedFd, name: &str, strips: bool) -> io::Result<bool>
     }
     Ok(new != old)
 }
+
+#[cfg(test)]
+#[allow(unsafe_code)]
+#[path = "../../../../tests/packet_support/lab.rs"]
+mod lab;
+
+#[cfg(test)]
+mod tests {
+    use super::lab::{Lab, NEAR, shell};
+    use super::*;
+
+    /// No port does this to a veth, which is all that a test can make.
+    #[test]
+    #[ignore = "needs root, for a network namespace"]
+    fn stripping_is_switched_off_and_restored_only_if_it_was_on() {
+        let _lab = Lab::new();
+        let strips = || shell(&format!("ethtool -k {NEAR}")).contains("rx-vlan-offload: on");
+        let unstrip = || Unstripped::new(&Interface::find(NEAR).unwrap()).unwrap();
+        let first = unstrip();
+        assert!(first.is_some() && !strips());
+        drop(unstrip());
+        assert!(!strips());
+        drop(first);
+        assert!(strips());
+    }
+}
