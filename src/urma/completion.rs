@@ -15,10 +15,21 @@ pub enum Operation {
     Write,
     /// Our READ.
     Read,
+    /// Our compare-and-swap.
+    CompareSwap,
+    /// Our fetch-and-add.
+    FetchAdd,
     /// A receive, filled by a peer's SEND.
     Receive,
     /// A receive, used up by a peer's WRITE with an immediate. Its buffers come back empty.
     RemoteWrite,
+}
+
+impl Operation {
+    #[inline(always)]
+    pub(super) fn is_atomic(self) -> bool {
+        matches!(self, Self::CompareSwap | Self::FetchAdd)
+    }
 }
 
 /// A completion's status. Devices may report values that have no name here.
@@ -82,10 +93,14 @@ pub struct Completion {
     pub status: Status,
     /// The bytes moved; 0 after a failure.
     pub len: usize,
+    /// What the word held before an atomic that succeeded.
+    pub previous: Option<u64>,
     /// The immediate that a receive brought.
     pub immediate: Option<u64>,
     /// Where a receive came from.
     pub source: Option<JettyId>,
+    /// The [number](JettyId::id) of the jetty or Jfr that a receive was sent to.
+    pub destination: Option<u32>,
     /// Its buffers. Those of a receive have the length of what arrived.
     pub buffers: Buffers,
 }

@@ -1,6 +1,6 @@
 //! An open device.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use super::handle::{Handle, last_holder};
 use super::{Device, Eid, Limits, Result};
@@ -13,6 +13,8 @@ struct Inner {
     device: Device,
     limits: Limits,
     network: Option<Network>,
+    /// A queue cannot be deleted between the taking of its event and the acknowledgement.
+    events: RwLock<()>,
 }
 
 /// An open device, from which everything else is made. Clones share it.
@@ -37,7 +39,8 @@ impl Context {
             let destructor = ("urma_delete_context", api.urma_delete_context);
             Handle::create("urma_create_context", make, destructor, ())
         })?;
-        Ok(Self(Arc::new(Inner { handle, device: device.clone(), limits, network })))
+        let (device, events) = (device.clone(), RwLock::default());
+        Ok(Self(Arc::new(Inner { handle, device, limits, network, events })))
     }
 
     /// The device that it is on.
@@ -71,6 +74,16 @@ impl Context {
     /// Like dropping it, but reports a failure, or that something still uses it.
     pub fn close(self) -> Result<()> {
         last_holder(self.0)?.handle.close()
+    }
+
+    pub(super) fn while_no_event_is_held<R>(&self, delete: impl FnOnce() -> R) -> R {
+        let _shared = self.0.events.read().unwrap_or_else(PoisonError::into_inner);
+        delete()
+    }
+
+    pub(super) fn while_no_queue_is_deleted<R>(&self, take_event: impl FnOnce() -> R) -> R {
+        let _alone = self.0.events.write().unwrap_or_else(PoisonError::into_inner);
+        take_event()
     }
 
     #[inline]

@@ -1,12 +1,13 @@
-//! Addresses and secrets, and the descriptors that carry them to a peer.
+//! Addresses, and the descriptors that carry them to a peer as bytes or as one word of text.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
+use std::str::FromStr;
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{Error, Result, Token};
+use super::{Error, Mode, Result, Token};
 use crate::sys::urma::*;
 
 /// A device's address. It prints as an IPv6 address.
@@ -27,13 +28,25 @@ impl fmt::Display for Eid {
     }
 }
 
+impl FromStr for Eid {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().parse() {
+            Ok(IpAddr::V4(address)) => Ok(Self(address.to_ipv6_mapped().octets())),
+            Ok(IpAddr::V6(address)) => Ok(Self(address.octets())),
+            Err(_) => Err(Error::Invalid("an EID is written as an IPv6 or IPv4 address")),
+        }
+    }
+}
+
 impl fmt::Debug for Eid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
 }
 
-/// Names a queue among all hosts.
+/// Names a queue among all hosts. It prints as `eid/uasid/id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct JettyId {
     /// Its device.
@@ -51,11 +64,39 @@ impl From<urma_jetty_id_t> for JettyId {
     }
 }
 
-/// What both descriptors start with.
+impl fmt::Display for JettyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.eid, self.uasid, self.id)
+    }
+}
+
+impl FromStr for JettyId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (eid, numbers) = text.trim().split_once('/')?;
+            let (uasid, id) = numbers.split_once('/')?;
+            Some(Self { eid: eid.parse().ok()?, uasid: uasid.parse().ok()?, id: id.parse().ok()? })
+        };
+        parse().ok_or(Error::Invalid("a queue's id is written as eid/uasid/id"))
+    }
+}
+
+const JETTY: [u8; 3] = *b"wJT";
+const JFR: [u8; 3] = *b"wJR";
+const SEGMENT: [u8; 3] = *b"wSG";
+const PATH: [u8; 3] = *b"wTP";
+
+const CHECKS_TOKEN: u8 = 1;
+const IS_CONNECTION: u8 = 2;
+
+/// What the descriptors of queues and segments start with.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 struct Common {
-    magic: [u8; 4],
+    magic: [u8; 3],
+    flags: u8,
     eid: [u8; 16],
     uasid: U32,
     id: U32,
@@ -63,9 +104,9 @@ struct Common {
 }
 
 impl Common {
-    fn new(magic: [u8; 4], owner: JettyId, token: Token) -> Self {
+    fn new(magic: [u8; 3], flags: u8, owner: JettyId, token: Token) -> Self {
         let (uasid, id, token) = (owner.uasid.into(), owner.id.into(), token.0.into());
-        Self { magic, eid: owner.eid.0, uasid, id, token }
+        Self { magic, flags, eid: owner.eid.0, uasid, id, token }
     }
 
     fn raw_id(&self) -> urma_jetty_id_t {
@@ -74,26 +115,68 @@ impl Common {
     }
 }
 
-macro_rules! descriptor_methods {
-    ($name:ident, $magics:expr, $what:literal) => {
+fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return None };
+    let (pairs, mut bytes) = (<&[_; N]>::try_from(pairs).ok()?, [0; N]);
+    for (byte, pair) in bytes.iter_mut().zip(pairs) {
+        let [high, low] = pair.map(|digit| char::from(digit).to_digit(16));
+        *byte = (high? << 4 | low?) as u8;
+    }
+    Some(bytes)
+}
+
+macro_rules! encodings {
+    ($name:ident, $magics:expr, $flags:expr, $what:literal) => {
         impl $name {
             /// The length of its bytes.
             pub const LEN: usize = size_of::<Self>();
 
-            /// Its bytes, which are the same on every architecture. They hold the token.
+            /// Its bytes, which are the same on every architecture. They hold any token.
             pub fn to_bytes(&self) -> [u8; Self::LEN] {
                 zerocopy::transmute!(self.0)
             }
 
             /// Reads what [`to_bytes`](Self::to_bytes) gave.
             pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-                FromBytes::read_from_bytes(bytes)
-                    .map(Self)
-                    .ok()
-                    .filter(|descriptor| $magics.contains(&descriptor.0.common.magic))
-                    .ok_or(Error::Invalid(concat!("these bytes are not a ", $what, " descriptor")))
+                let fields = FromBytes::read_from_bytes(bytes).ok().filter(|_| {
+                    $magics.iter().any(|magic| bytes.starts_with(magic)) && bytes[3] & !$flags == 0
+                });
+                fields.map(Self).ok_or(Error::Invalid(concat!(
+                    "these bytes are not a ",
+                    $what,
+                    " descriptor"
+                )))
             }
+        }
 
+        /// One word that needs no quoting in a shell. It holds any token.
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(concat!($what, "-"))?;
+                self.to_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                let digits =
+                    text.trim().strip_prefix(concat!($what, "-")).ok_or(Error::Invalid(
+                        concat!("a ", $what, " descriptor starts with \"", $what, "-\""),
+                    ))?;
+                let bytes = from_hex::<{ Self::LEN }>(digits);
+                bytes.and_then(|bytes| Self::from_bytes(&bytes).ok()).ok_or(Error::Invalid(
+                    concat!("this ", $what, " descriptor is cut short or damaged"),
+                ))
+            }
+        }
+    };
+}
+
+macro_rules! token_methods {
+    ($name:ident) => {
+        impl $name {
             /// The token that importing it will show.
             pub fn token(&self) -> Token {
                 Token(self.0.common.token.get())
@@ -116,10 +199,6 @@ macro_rules! descriptor_methods {
     };
 }
 
-const JETTY: [u8; 4] = *b"wJT1";
-const JFR: [u8; 4] = *b"wJR1";
-const SEGMENT: [u8; 4] = *b"wSG1";
-
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct JettyFields {
@@ -130,11 +209,32 @@ struct JettyFields {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct JettyDescriptor(JettyFields);
 
-descriptor_methods!(JettyDescriptor, [JETTY, JFR], "jetty");
+encodings!(JettyDescriptor, [JETTY, JFR], (CHECKS_TOKEN | IS_CONNECTION), "jetty");
+token_methods!(JettyDescriptor);
 
 impl JettyDescriptor {
-    pub(super) fn new(id: JettyId, is_jetty: bool, token: Token) -> Self {
-        Self(JettyFields { common: Common::new(if is_jetty { JETTY } else { JFR }, id, token) })
+    pub(super) fn of_jfr(id: JettyId, mode: Mode, token_policy: u32, token: Token) -> Self {
+        let flags = if token_policy == URMA_TOKEN_NONE { 0 } else { CHECKS_TOKEN }
+            | if mode == Mode::Connection { IS_CONNECTION } else { 0 };
+        Self(JettyFields { common: Common::new(JFR, flags, id, token) })
+    }
+
+    /// That of a jetty that receives through this Jfr.
+    pub(super) fn for_jetty(&self, id: JettyId) -> Self {
+        Self(JettyFields { common: Common::new(JETTY, self.0.common.flags, id, self.token()) })
+    }
+
+    /// The mode of its queue, which a sender's must match.
+    pub fn mode(&self) -> Mode {
+        if self.0.common.flags & IS_CONNECTION == 0 { Mode::Message } else { Mode::Connection }
+    }
+
+    pub(super) fn token_policy(&self) -> u32 {
+        if self.0.common.flags & CHECKS_TOKEN == 0 {
+            URMA_TOKEN_NONE
+        } else {
+            URMA_TOKEN_PLAIN_TEXT
+        }
     }
 
     /// The queue that it describes.
@@ -164,13 +264,17 @@ struct SegmentFields {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct SegmentDescriptor(SegmentFields);
 
-descriptor_methods!(SegmentDescriptor, [SEGMENT], "segment");
+encodings!(SegmentDescriptor, [SEGMENT], CHECKS_TOKEN, "segment");
+token_methods!(SegmentDescriptor);
 
 impl SegmentDescriptor {
     pub(super) fn new(seg: &urma_seg_t, token: Token) -> Self {
         let owner = JettyId { eid: seg.ubva.eid.into(), uasid: seg.ubva.uasid, id: seg.token_id };
+        // SAFETY: the flags are plain bits.
+        let is_open = unsafe { seg.attr.bs.token_policy() } == URMA_TOKEN_NONE;
+        let flags = if is_open { 0 } else { CHECKS_TOKEN };
         Self(SegmentFields {
-            common: Common::new(SEGMENT, owner, token),
+            common: Common::new(SEGMENT, flags, owner, token),
             address: seg.ubva.va.into(),
             len: seg.len.into(),
             // SAFETY: the flags are plain bits.
@@ -190,11 +294,35 @@ impl SegmentDescriptor {
 
     pub(super) fn raw(&self) -> urma_seg_t {
         let urma_jetty_id_t { eid, uasid, id: token_id } = self.0.common.raw_id();
-        let mut attr = urma_seg_attr_t { value: self.0.attributes.get() };
-        // This bit would make the library read beyond the struct.
-        // SAFETY: the flags are plain bits.
-        unsafe { attr.bs.set_has_user_info(0) };
+        let attr = urma_seg_attr_t { value: self.0.attributes.get() & seg_attr::SELF_CONTAINED };
         let ubva = urma_ubva_t { eid, uasid, va: self.0.address.get() };
         urma_seg_t { ubva, len: self.0.len.get(), attr, token_id }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct PathFields {
+    magic: [u8; 3],
+    flags: u8,
+    handle: U64,
+    first_sequence: U32,
+}
+
+/// One end of a [`Path`](super::Path).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PathDescriptor(PathFields);
+
+encodings!(PathDescriptor, [PATH], 0, "path");
+
+impl PathDescriptor {
+    pub(super) fn new(handle: u64, first_sequence: u32) -> Self {
+        let (handle, first_sequence) = (handle.into(), first_sequence.into());
+        Self(PathFields { magic: PATH, flags: 0, handle, first_sequence })
+    }
+
+    /// The device's handle, and the number of the first packet that it sends.
+    pub(super) fn parts(&self) -> (u64, u32) {
+        (self.0.handle.get(), self.0.first_sequence.get())
     }
 }

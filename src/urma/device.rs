@@ -5,7 +5,7 @@ use std::sync::{LazyLock, Mutex};
 use std::{fmt, slice};
 
 use super::error::{self, Error, Result};
-use super::{Context, Eid};
+use super::{Context, Eid, Limits};
 use crate::Network;
 use crate::sync::lock;
 use crate::sys::urma::{self as sys, Api, LoadError, urma_device_attr_t, urma_device_t};
@@ -32,32 +32,6 @@ unsafe extern "C" fn log(level: c_int, message: *mut c_char) {
         4 => tracing::warn!(target: "liburma", "{}", text().trim_end()),
         _ => tracing::debug!(target: "liburma", "{}", text().trim_end()),
     }
-}
-
-/// What a device allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Limits {
-    /// Bytes in one SEND.
-    pub max_send: usize,
-    /// Bytes in one WRITE.
-    pub max_write: usize,
-    /// Bytes in one READ.
-    pub max_read: usize,
-    /// Bytes of inline data.
-    pub max_inline: usize,
-    /// Pieces that a request gathers.
-    pub max_send_pieces: usize,
-    /// Pieces into which a receive scatters.
-    pub max_receive_pieces: usize,
-    /// Requests in a send queue.
-    pub max_send_depth: usize,
-    /// Receives in a receive queue.
-    pub max_receive_depth: usize,
-    /// Completions in a [`Jfc`](super::Jfc).
-    pub max_jfc_depth: usize,
-    /// The first priority that carries the reliable transport, RTP.
-    pub(super) priority: u8,
 }
 
 /// A URMA device: UB hardware, or the software device `soft0`.
@@ -114,7 +88,8 @@ impl Device {
         Self { api: &crate::soft::API, name: crate::soft::NAME.into() }
     }
 
-    fn hardware() -> Result<Vec<Self>> {
+    /// The UB devices, or else why there are none.
+    pub fn hardware() -> Result<Vec<Self>> {
         // SAFETY: the table is liburma's.
         let mut devices = unsafe { Self::list_from(HARDWARE.as_ref().map_err(Clone::clone)?) }?;
         // The drop-in library offers a second copy of ours, which knows nothing of our memory.
@@ -169,25 +144,7 @@ impl Device {
         let query =
             |device| unsafe { (self.api.urma_query_device)(device, attributes.as_mut_ptr()) };
         self.with_raw(|device| error::check("urma_query_device", { query }(device)))?;
-        let cap = attributes[0].dev_cap;
-        // SAFETY: the flags are plain bits.
-        let priority =
-            cap.priority_info.iter().position(|level| unsafe { level.tp_type.bs }.rtp() != 0);
-        let max_send = cap.max_msg_size.min(u32::MAX.into()) as usize;
-        // Where a device states no limit of its own for one-sided transfers, SEND's holds.
-        let one_sided = |limit: u32| if limit == 0 { max_send } else { limit as usize };
-        Ok(Limits {
-            max_send,
-            max_write: one_sided(cap.max_write_size),
-            max_read: one_sided(cap.max_read_size),
-            max_inline: cap.max_jfs_inline_len as usize,
-            max_send_pieces: cap.max_jfs_sge.min(u8::MAX.into()) as usize,
-            max_receive_pieces: cap.max_jfr_sge.min(u8::MAX.into()) as usize,
-            max_send_depth: cap.max_jfs_depth as usize,
-            max_receive_depth: cap.max_jfr_depth as usize,
-            max_jfc_depth: cap.max_jfc_depth as usize,
-            priority: priority.unwrap_or(0) as u8,
-        })
+        Ok(Limits::new(&attributes[0].dev_cap))
     }
 
     /// Opens a context on the device's first EID, and on the network that the

@@ -70,6 +70,9 @@ pub enum Error {
     /// The queue has no room until completions are polled.
     #[error("the queue is full; poll it for completions")]
     QueueFull,
+    /// The send queue is in the error state.
+    #[error("the send queue has been stopped; recreate it")]
+    Stopped,
     /// A request completed with an error.
     #[error("a request failed with {0}")]
     Failed(Status),
@@ -136,11 +139,16 @@ impl From<Refused> for Error {
     }
 }
 
-#[inline]
+#[cold]
+#[inline(always)]
+fn cold_path() {}
+
+#[inline(always)]
 pub(super) fn at_most(what: &'static str, value: usize, limit: usize) -> Result<()> {
     if value <= limit {
         return Ok(());
     }
+    cold_path();
     Err(Error::Limit { what, value: value as u64, limit: limit as u64 })
 }
 

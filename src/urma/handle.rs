@@ -63,10 +63,16 @@ impl<T, P> Handle<T, P> {
         // SAFETY: the object is live, and its children, which would keep `self` alive, are gone.
         let result = error::check(call, unsafe { destroy(self.as_ptr()) });
         if let Err(error) = &result {
-            tracing::error!(%error, "leaking an object that the device may still use, and its memory");
-            std::mem::forget(parents);
+            self.parents = Some(parents);
+            self.leak(error);
         }
         result
+    }
+
+    /// Gives up on the object and its parents, because of `error`.
+    pub fn leak(&mut self, error: &Error) {
+        tracing::error!(%error, "leaking an object that the device may still use, and its memory");
+        std::mem::forget(self.parents.take());
     }
 }
 

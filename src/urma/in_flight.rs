@@ -1,57 +1,31 @@
-//! What a send queue keeps alive for the device.
+//! What a send queue keeps alive for the device, and what it owes the caller.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::remote::Imported;
-use super::segment::Registration;
+use super::loan::{Loans, Progress};
 use super::{
-    Buffers, Completion, Operation, Payload, RemoteJetty, RemoteSegment, Request, Segment, Status,
+    Access, Buffers, Completion, Context, Operation, Payload, RemoteJetty, RemoteSegment, Request,
+    Result, Segment, Status,
 };
-use crate::sys::urma::{urma_target_jetty_t, urma_target_seg_t};
-
-/// Handles, each with the number of the last request that names it. A run of requests shares one
-/// entry, so posting seldom touches a reference count.
-struct Held<T> {
-    newest: Option<Arc<T>>,
-    newest_until: u64,
-    older: VecDeque<(u64, Arc<T>)>,
-}
-
-impl<T> Held<T> {
-    fn new() -> Self {
-        Self { newest: None, newest_until: 0, older: VecDeque::new() }
-    }
-
-    #[inline(always)]
-    fn hold(&mut self, handle: &Arc<T>, until: u64) {
-        if !self.newest.as_ref().is_some_and(|newest| Arc::ptr_eq(newest, handle)) {
-            self.switch_to(handle);
-        }
-        self.newest_until = until;
-    }
-
-    #[inline(never)]
-    fn switch_to(&mut self, handle: &Arc<T>) {
-        if let Some(before) = self.newest.replace(handle.clone()) {
-            self.older.push_back((self.newest_until, before));
-        }
-    }
-
-    #[inline]
-    fn release(&mut self, retired: u64) {
-        while self.older.pop_front_if(|held| held.0 <= retired).is_some() {}
-        if self.newest_until <= retired {
-            self.newest = None;
-        }
-    }
-}
+use crate::sys::urma::urma_sge_t;
 
 #[derive(Clone, Copy)]
 struct Posted {
     tag: u64,
     len: u32,
     operation: Operation,
+}
+
+/// A run of requests that is reported as one.
+struct PostedBatch {
+    first: u64,
+    /// `u64::MAX` while pieces wait to be posted.
+    last: u64,
+    tag: u64,
+    len: usize,
+    operation: Operation,
+    status: Status,
 }
 
 /// Requests are numbered from 1. A completion retires its request and all earlier ones.
@@ -62,23 +36,31 @@ pub(super) struct InFlight {
     requests: Box<[Posted]>,
     signalled: VecDeque<u64>,
     buffers: VecDeque<(u64, Buffers)>,
-    targets: Held<Imported<urma_target_jetty_t>>,
-    remotes: Held<Imported<urma_target_seg_t>>,
-    segments: Held<Registration>,
+    batches: VecDeque<PostedBatch>,
+    /// A word for each of `requests`, into which an atomic fetches.
+    fetched: Option<Segment>,
+    pub targets: Loans,
+    pub remotes: Loans,
+    pub segments: Loans,
+    progress: Arc<Progress>,
 }
 
 impl InFlight {
     pub fn new(depth: usize) -> Self {
         let unused = Posted { tag: 0, len: 0, operation: Operation::Send };
+        let progress = Progress::new();
         Self {
             posted: 0,
             retired: 0,
             requests: vec![unused; depth.next_power_of_two()].into(),
             signalled: VecDeque::with_capacity(depth),
             buffers: VecDeque::with_capacity(depth),
-            targets: Held::new(),
-            remotes: Held::new(),
-            segments: Held::new(),
+            batches: VecDeque::new(),
+            fetched: None,
+            targets: Loans::new(&progress),
+            remotes: Loans::new(&progress),
+            segments: Loans::new(&progress),
+            progress,
         }
     }
 
@@ -88,7 +70,7 @@ impl InFlight {
     }
 
     /// The number of the last request.
-    #[inline]
+    #[inline(always)]
     pub fn posted(&self) -> u64 {
         self.posted
     }
@@ -98,38 +80,99 @@ impl InFlight {
         self.retired < number && number <= self.posted
     }
 
-    #[inline(always)]
-    fn slot(&mut self, number: u64) -> &mut Posted {
-        let mask = self.requests.len() - 1;
-        &mut self.requests[number as usize & mask]
+    /// Whether the last request has to be reported even if it succeeds.
+    pub fn ends_signalled(&self) -> bool {
+        self.signalled.back() == Some(&self.posted)
     }
 
     #[inline(always)]
+    fn index(&self, number: u64) -> usize {
+        number as usize & (self.requests.len() - 1)
+    }
+
+    /// Where the atomic that will be request `number` puts the old value.
+    pub fn landing(&mut self, context: &Context, number: u64, len: usize) -> Result<urma_sge_t> {
+        let offset = self.index(number) * 8;
+        let words = match &mut self.fetched {
+            Some(words) => words,
+            none => none.insert(Segment::new(context, self.requests.len() * 8, Access::Local)?),
+        };
+        Ok(words.sge(words.as_ptr().wrapping_add(offset), len))
+    }
+
+    /// Notes a request that has started. Its target, remote segment and any single range must be
+    /// the selected ones.
+    #[inline(always)]
     pub fn push(&mut self, request: &mut Request<'_>, len: usize) {
         let number = self.posted + 1;
-        self.targets.hold(&request.target.0, number);
-        if let Some((remote, _)) = request.remote {
-            self.remotes.hold(&remote.0, number);
+        self.targets.stamp(number);
+        if request.remote.is_some() {
+            self.remotes.stamp(number);
         }
-        for range in request.ranges() {
-            self.segments.hold(&range.segment.0, number);
-        }
-        if let Payload::Buffers(buffers) = &mut request.payload {
-            self.buffers.push_back((number, std::mem::take(buffers)));
+        match &mut request.payload {
+            Payload::Inline(_) => {}
+            Payload::Buffers(buffers) => self.buffers.push_back((number, std::mem::take(buffers))),
+            Payload::Range(_) => self.segments.stamp(number),
+            Payload::Ranges(ranges) => {
+                for range in *ranges {
+                    self.segments.select(&range.segment.0.handle);
+                    self.segments.stamp(number);
+                }
+            }
         }
         if request.signalled {
             self.signalled.push_back(number);
         }
-        *self.slot(number) =
-            Posted { tag: request.tag, len: len as u32, operation: request.operation };
+        let (index, tag, operation) = (self.index(number), request.tag, request.operation);
+        // SAFETY: the length is a power of two, so the index is below it.
+        *unsafe { self.requests.get_unchecked_mut(index) } =
+            Posted { tag, len: len as u32, operation };
         self.posted = number;
+    }
+
+    /// Has the next requests, up to [`close_batch`](Self::close_batch), reported as one.
+    pub fn open_batch(&mut self, tag: u64, operation: Operation, len: usize) {
+        let (first, last, status) = (self.posted + 1, u64::MAX, Status::SUCCESS);
+        self.batches.push_back(PostedBatch { first, last, tag, len, operation, status });
+    }
+
+    /// Notes that pieces between the selected handles have started.
+    pub fn push_pieces(&mut self, count: usize) {
+        if count > 0 {
+            self.posted += count as u64;
+            for loans in [&mut self.targets, &mut self.remotes, &mut self.segments] {
+                loans.stamp(self.posted);
+            }
+        }
+    }
+
+    /// Ends the open batch with the last request, or forgets it if it has none.
+    pub fn close_batch(&mut self) {
+        if self.batches.pop_back_if(|batch| batch.first > self.posted).is_none() {
+            self.batches.back_mut().expect("a batch is open").last = self.posted;
+            self.signalled.push_back(self.posted);
+        }
+    }
+
+    /// Ends the open batch with a request that stands for the pieces never posted.
+    pub fn cut_batch_short(&mut self) {
+        self.posted += 1;
+        self.close_batch();
+    }
+
+    pub fn has_open_batch_failed(&self) -> bool {
+        self.batches.back().is_some_and(|batch| batch.status != Status::SUCCESS)
     }
 
     /// Keeps these for as long as the queue runs.
     pub fn pin(&mut self, source: &Segment, target: &RemoteJetty, remote: &RemoteSegment) {
-        self.segments.hold(&source.0, u64::MAX);
-        self.targets.hold(&target.0, u64::MAX);
-        self.remotes.hold(&remote.0, u64::MAX);
+        self.segments.select(&source.0.handle);
+        self.targets.select(&target.0.handle);
+        self.remotes.select(&remote.0.handle);
+        for loans in [&mut self.targets, &mut self.remotes, &mut self.segments] {
+            loans.stamp(Progress::ENDED);
+            loans.deselect();
+        }
     }
 
     /// Retires the requests up to `number`, which ended with `status`, as far as they have nothing
@@ -141,31 +184,60 @@ impl InFlight {
         self.retired = number.min(first_to_report - 1);
         while self.buffers.pop_front_if(|held| held.0 <= self.retired).is_some() {}
         if self.retired == number {
-            self.release();
+            self.progress.advance(number);
         }
         self.retired == number
     }
 
-    /// Retires the oldest request, given the record of request `number`.
+    /// Retires the oldest request, given the record of request `number`. `None` for a piece that is
+    /// not the last of its batch.
     #[inline]
-    pub fn retire_oldest(&mut self, number: u64, status: Status) -> Completion {
+    pub fn retire_oldest(&mut self, number: u64, status: Status) -> Option<Completion> {
         let oldest = self.retired + 1;
-        let Posted { tag, len, operation } = *self.slot(oldest);
         self.signalled.pop_front_if(|next| *next == oldest);
-        let buffers = self.buffers.pop_front_if(|held| held.0 == oldest);
-        let buffers = buffers.map_or(Buffers::None, |held| held.1);
         self.retired = oldest;
-        self.release();
+        self.progress.advance(oldest);
         // udma loses records when a poll fails.
-        let status = if oldest == number { status } else { Status::FLUSHED };
-        let len = if status == Status::SUCCESS { len as usize } else { 0 };
-        Completion { tag, operation, status, len, immediate: None, source: None, buffers }
+        let mut status = if oldest == number { status } else { Status::FLUSHED };
+        let (tag, operation, len) = match self.batches.front_mut() {
+            Some(batch) if batch.first <= oldest => {
+                if batch.status == Status::SUCCESS {
+                    batch.status = status;
+                }
+                let batch = self.batches.pop_front_if(|batch| batch.last == oldest)?;
+                status = batch.status;
+                (batch.tag, batch.operation, batch.len)
+            }
+            _ => {
+                let Posted { tag, len, operation } = self.requests[self.index(oldest)];
+                (tag, operation, len as usize)
+            }
+        };
+        let buffers = self.buffers.pop_front_if(|held| held.0 == oldest);
+        let succeeded = status == Status::SUCCESS;
+        Some(Completion {
+            tag,
+            operation,
+            status,
+            len: if succeeded { len } else { 0 },
+            previous: (succeeded && operation.is_atomic()).then(|| self.fetched_by(oldest, len)),
+            immediate: None,
+            source: None,
+            destination: None,
+            buffers: buffers.map_or(Buffers::None, |held| held.1),
+        })
     }
 
-    #[inline]
-    fn release(&mut self) {
-        self.targets.release(self.retired);
-        self.remotes.release(self.retired);
-        self.segments.release(self.retired);
+    fn fetched_by(&self, number: u64, len: usize) -> u64 {
+        let (words, mut bytes) = (self.fetched.as_ref().expect("an atomic was posted"), [0; 8]);
+        words.read(self.index(number) * 8, &mut bytes[..len]).expect("each request has a word");
+        u64::from_le_bytes(bytes)
+    }
+}
+
+/// A queue that cannot be shown stopped forgets this instead.
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.progress.advance(Progress::ENDED);
     }
 }

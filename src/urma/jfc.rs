@@ -66,7 +66,8 @@ pub struct Jfc {
     pub(super) raw: Arc<RawJfc>,
     pub(super) depth: usize,
     api: &'static Api,
-    records: Box<[urma_cr_t; BATCH]>,
+    /// At least `BATCH` long. Fields that udma never writes stay zero.
+    records: Vec<urma_cr_t>,
     next: usize,
     polled: usize,
 }
@@ -89,7 +90,12 @@ impl Jfc {
         };
         jfce.registry().jfcs.insert(JfcId::of(handle.as_ptr()), Events::default());
         let raw = Arc::new(RawJfc { handle, jfce: jfce.clone() });
-        Ok(Self { raw, depth, api, records: Box::default(), next: 0, polled: 0 })
+        Ok(Self { raw, depth, api, records: vec![Default::default(); BATCH], next: 0, polled: 0 })
+    }
+
+    /// For a queue, which reports a depth that is out of range in the caller's terms.
+    pub(super) fn clamped(jfce: &Jfce, depth: usize) -> Result<Self> {
+        Self::new(jfce, depth.clamp(1, jfce.context().limits().max_jfc_depth.max(1)))
     }
 
     /// What [`Jfce::wait`] calls it.
@@ -125,16 +131,60 @@ impl Jfc {
     #[inline]
     pub(super) fn peek(&mut self) -> Result<Option<&urma_cr_t>> {
         if self.next == self.polled {
-            // udma leaves some fields as it finds them.
-            self.records[..self.polled].fill(urma_cr_t::default());
             (self.next, self.polled) = (0, 0);
-            let records = self.records.as_mut_ptr();
-            // SAFETY: the handle is live and there is room. Its queue has the same owner, so
-            // nothing else uses either.
-            let count = unsafe { (self.api.urma_poll_jfc)(self.as_raw(), BATCH as i32, records) };
-            self.polled = error::count("urma_poll_jfc", count)?;
+            self.fetch()?;
         }
         Ok(self.records[..self.polled].get(self.next))
+    }
+
+    /// Adds what one poll of the device gives, and returns how many that is.
+    #[inline(always)]
+    fn fetch(&mut self) -> Result<usize> {
+        let records = self.records[self.polled..][..BATCH].as_mut_ptr();
+        // SAFETY: the handle is live and there is room. Its queue has the same owner, so nothing
+        // else uses either.
+        let count = unsafe { (self.api.urma_poll_jfc)(self.as_raw(), BATCH as i32, records) };
+        let count = error::count("urma_poll_jfc", count)?;
+        self.polled += count;
+        Ok(count)
+    }
+
+    /// Takes all records out of the device, to be peeked at later.
+    pub(super) fn gather(&mut self) -> Result<()> {
+        loop {
+            self.reserve();
+            if self.fetch()? == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Adds a record after those that have left the device.
+    pub(super) fn append(&mut self, record: urma_cr_t) {
+        self.reserve();
+        self.records[self.polled] = record;
+        self.polled += 1;
+    }
+
+    fn reserve(&mut self) {
+        self.records.drain(..self.next);
+        (self.next, self.polled) = (0, self.polled - self.next);
+        self.records.resize(self.polled + BATCH, Default::default());
+    }
+
+    /// Takes out the first gathered record with this status. False if there is none.
+    pub(super) fn remove(&mut self, status: urma_cr_status) -> bool {
+        let unread = &mut self.records[self.next..self.polled];
+        let Some(at) = unread.iter().position(|record| record.status == status) else {
+            return false;
+        };
+        unread[at..].rotate_left(1);
+        self.polled -= 1;
+        true
+    }
+
+    pub(super) fn has_unread(&self) -> bool {
+        self.next < self.polled
     }
 
     #[inline]
@@ -160,7 +210,7 @@ impl fmt::Debug for Jfc {
 pub(super) trait Waitable {
     fn poll_once(&mut self) -> Result<Option<Completion>>;
     fn arm_all(&mut self) -> Result<()>;
-    fn jfcs(&self) -> [&Jfc; 2];
+    fn event_sources(&self) -> (&Jfce, [JfcId; 2]);
 
     /// Polls for a moment, then sleeps.
     #[inline]
@@ -179,8 +229,8 @@ pub(super) trait Waitable {
             }
             // Arming says nothing of earlier completions, so a poll comes between it and the sleep.
             if armed {
-                let jfcs = self.jfcs();
-                jfcs[0].jfce().sleep_for(&jfcs.map(Jfc::id), wait)?;
+                let (jfce, jfcs) = self.event_sources();
+                jfce.sleep_for(&jfcs, wait)?;
             } else {
                 self.arm_all()?;
             }

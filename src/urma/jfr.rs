@@ -6,10 +6,10 @@ use std::{fmt, mem, ptr};
 use super::error::{self, Error, Refused, Result};
 use super::handle::Handle;
 use super::jfc::{RawJfc, Waitable};
-use super::request::translate_buffers;
+use super::translate::translate_buffers;
 use super::{
-    Buffer, Buffers, Completion, Context, JettyDescriptor, Jfc, Operation, QueueConfig, Status,
-    Token,
+    Buffer, Buffers, Completion, Context, JettyDescriptor, Jfc, JfcId, Jfce, Operation,
+    QueueConfig, Status,
 };
 use crate::sync::Wait;
 use crate::sys::urma::*;
@@ -25,7 +25,7 @@ pub struct Jfr {
     free_slots: Vec<usize>,
     jfc: Jfc,
     context: Context,
-    pub(super) token: Token,
+    descriptor: JettyDescriptor,
     sges: Box<[urma_sge_t]>,
     is_shut_down: bool,
 }
@@ -38,16 +38,16 @@ impl Jfr {
     pub fn new(jfc: Jfc, config: &QueueConfig) -> Result<Self> {
         let context = jfc.context().clone();
         config.check_receive(&context, jfc.depth)?;
-        let token = config.token.map_or_else(Token::random, Ok)?;
+        let (policy, token) = config.token.resolve()?;
         let mut bits = urma_jfr_flag__bindgen_ty_1::default();
         bits.set_lock_free(1);
-        bits.set_token_policy(URMA_TOKEN_PLAIN_TEXT);
+        bits.set_token_policy(policy);
         let mut raw_config = urma_jfr_cfg_t {
             depth: config.receive_depth as u32,
             flag: urma_jfr_flag_t { bs: bits },
-            trans_mode: urma_transport_mode::URMA_TM_RM,
+            trans_mode: config.mode.raw(),
             max_sge: config.receive_pieces as u8,
-            min_rnr_timer: URMA_TYPICAL_MIN_RNR_TIMER as u8,
+            min_rnr_timer: config.retry_pause,
             jfc: jfc.as_raw(),
             token_value: token.raw(),
             ..Default::default()
@@ -59,13 +59,15 @@ impl Jfr {
             let destructor = ("urma_delete_jfr", api.urma_delete_jfr);
             Arc::new(Handle::create("urma_create_jfr", make, destructor, jfc.raw.clone())?)
         };
+        // SAFETY: the handle is live.
+        let id = unsafe { (*raw.as_ptr()).jfr_id }.into();
         Ok(Self {
             raw,
             posted: (0..config.receive_depth).map(|_| None).collect(),
             free_slots: (0..config.receive_depth).rev().collect(),
             jfc,
             context,
-            token,
+            descriptor: JettyDescriptor::of_jfr(id, config.mode, policy, token),
             sges: vec![Default::default(); config.receive_pieces].into(),
             is_shut_down: false,
         })
@@ -129,8 +131,10 @@ impl Jfr {
                 operation,
                 status,
                 len,
+                previous: None,
                 immediate,
                 source,
+                destination: Some(record.local_id),
                 buffers,
             }));
         }
@@ -142,7 +146,7 @@ impl Jfr {
         self.next_completion(wait.into())
     }
 
-    /// Has the next completion raise an event on the [`Jfce`](super::Jfce).
+    /// Has the next completion raise an event on the [`Jfce`].
     pub fn arm(&mut self) -> Result<()> {
         self.jfc.arm()
     }
@@ -155,8 +159,26 @@ impl Jfr {
 
     /// What a peer needs to [import](Context::import_jetty) it.
     pub fn descriptor(&self) -> JettyDescriptor {
-        // SAFETY: the handle is live, and this field does not change.
-        JettyDescriptor::new(unsafe { (*self.as_raw()).jfr_id }.into(), false, self.token)
+        self.descriptor
+    }
+
+    /// Asks for one [`Event::ReceivesLow`](super::Event::ReceivesLow) when fewer than this many
+    /// receives are left.
+    pub fn warn_below(&mut self, receives: usize) -> Result<()> {
+        error::at_most("the mark of a receive queue", receives, self.posted.len())?;
+        let mask = urma_jfr_attr_mask::JFR_RX_THRESHOLD.0;
+        self.modify(urma_jfr_attr_t { mask, rx_threshold: receives as u32, ..Default::default() })
+    }
+
+    fn modify(&mut self, mut attr: urma_jfr_attr_t) -> Result<()> {
+        // SAFETY: the handle is live and ours alone.
+        let status = unsafe { (self.context.api().urma_modify_jfr)(self.as_raw(), &mut attr) };
+        error::check("urma_modify_jfr", status)
+    }
+
+    /// Call before deleting one of its jetties, which on udma purges that jetty's records.
+    pub(super) fn save_completions(&mut self) -> Result<()> {
+        self.jfc.gather()
     }
 
     /// Its completion queue.
@@ -185,12 +207,11 @@ impl Jfr {
             return Ok(());
         }
         let (mask, state) = (urma_jfr_attr_mask::JFR_STATE.0, urma_jfr_state::URMA_JFR_STATE_ERROR);
-        let mut attr = urma_jfr_attr_t { mask, rx_threshold: 0, state };
-        // SAFETY: the handle is live and ours alone.
-        let status = unsafe { (self.context.api().urma_modify_jfr)(self.as_raw(), &mut attr) };
-        let stopped = error::check("urma_modify_jfr", status)
+        let stopped = self
+            .modify(urma_jfr_attr_t { mask, rx_threshold: 0, state })
             .inspect_err(|error| tracing::warn!(%error, "could not stop a receive queue"));
-        Arc::get_mut(&mut self.raw).ok_or(Error::InUse)?.close()?;
+        let raw = Arc::get_mut(&mut self.raw).ok_or(Error::InUse)?;
+        self.context.while_no_event_is_held(|| raw.close())?;
         drop(mem::ManuallyDrop::into_inner(posted));
         stopped.and(self.jfc.shut_down())
     }
@@ -206,8 +227,8 @@ impl Waitable for Jfr {
         self.arm()
     }
 
-    fn jfcs(&self) -> [&Jfc; 2] {
-        [&self.jfc; 2]
+    fn event_sources(&self) -> (&Jfce, [JfcId; 2]) {
+        (self.jfc.jfce(), [self.jfc.id(); 2])
     }
 }
 

@@ -12,7 +12,7 @@
 //! let pool = BufferPool::new(&context, 16, 4096)?;
 //! server.post_receive(0, pool.take().unwrap())?;
 //!
-//! // A descriptor turns into bytes, for a peer in another process.
+//! // A descriptor turns into text or bytes, for a peer in another process.
 //! let target = context.import_jetty(&server.descriptor())?;
 //! client.post(Request::send(&target, b"hello"))?;
 //!
@@ -28,6 +28,9 @@ mod context;
 mod descriptor;
 mod device;
 mod error;
+mod event;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handle;
 mod in_flight;
 mod jetty;
@@ -35,28 +38,38 @@ mod jfc;
 mod jfce;
 mod jfr;
 mod jfs;
+mod limits;
+mod loan;
+mod path;
 mod publisher;
 mod region;
 mod remote;
 mod request;
 mod segment;
+mod sender;
+mod shared_jfr;
 mod token;
+mod translate;
 
 pub use buffer::{Buffer, BufferPool, Buffers};
 pub use completion::{Completion, Operation, Status};
-pub use config::QueueConfig;
+pub use config::{Mode, QueueConfig};
 pub use context::Context;
-pub use descriptor::{Eid, JettyDescriptor, JettyId, SegmentDescriptor};
-pub use device::{DEVICE_VARIABLE, Device, Limits};
+pub use descriptor::{Eid, JettyDescriptor, JettyId, PathDescriptor, SegmentDescriptor};
+pub use device::{DEVICE_VARIABLE, Device};
 pub use error::{Error, Refused, Result};
+pub use event::Event;
 pub use jetty::Jetty;
 pub use jfc::{Jfc, JfcId};
 pub use jfce::Jfce;
 pub use jfr::Jfr;
-pub use jfs::Jfs;
+pub use jfs::{Batch, Jfs, Piece};
+pub use limits::Limits;
+pub use path::{Path, PathKind};
 pub(crate) use publisher::Publisher;
 pub use region::{CpuAccess, Region};
 pub use remote::{RemoteJetty, RemoteSegment};
-pub use request::{Order, Payload, Request};
+pub use request::{Order, Payload, Request, Word};
 pub use segment::{Access, Segment, SegmentConfig, SegmentRange};
+pub use shared_jfr::{Shared, SharedJfr};
 pub use token::{Token, TokenId, TokenPolicy};

@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
-use super::request::same_context;
+use super::translate::same_context;
 use super::{Error, Jetty, Jfce, QueueConfig, RemoteJetty, RemoteSegment, Result, Segment, Status};
 use crate::sys::urma::{wr_flag::*, *};
 

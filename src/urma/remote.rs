@@ -2,58 +2,100 @@
 
 use std::sync::Arc;
 
+use super::error::at_most;
 use super::handle::{Handle, last_holder};
-use super::{Context, JettyDescriptor, Result, SegmentDescriptor};
+use super::loan::Lent;
+use super::{Context, Error, JettyDescriptor, Mode, Path, PathKind, Result, SegmentDescriptor};
 use crate::sys::urma::*;
 
-pub(super) struct Imported<T> {
-    pub handle: Handle<T, Context>,
-    pub address: u64,
-    pub size: usize,
+#[derive(Debug)]
+pub(super) struct ImportedJetty {
+    pub handle: Lent<urma_target_jetty_t, Context>,
+    pub mode: Mode,
+    pub kind: PathKind,
+    /// `None` if the device chose it.
+    pub path: Option<Path>,
     pub context: Context,
 }
 
-impl<T> std::fmt::Debug for Imported<T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.handle.fmt(f)
-    }
+#[derive(Debug)]
+pub(super) struct ImportedSegment {
+    pub handle: Lent<urma_target_seg_t, Context>,
+    address: u64,
+    size: usize,
+    pub context: Context,
 }
 
 /// A peer's [`Jetty`](super::Jetty) or [`Jfr`](super::Jfr), as the target of requests.
 #[derive(Clone, Debug)]
-pub struct RemoteJetty(pub(super) Arc<Imported<urma_target_jetty_t>>);
+pub struct RemoteJetty(pub(super) Arc<ImportedJetty>);
 
 /// A peer's [`Segment`](super::Segment), as the far end of a WRITE or READ.
 #[derive(Clone, Debug)]
-pub struct RemoteSegment(pub(super) Arc<Imported<urma_target_seg_t>>);
+pub struct RemoteSegment(pub(super) Arc<ImportedSegment>);
 
 impl Context {
-    /// Makes a peer's queue a target. A wrong token may show only in completions.
+    /// Makes a peer's queue a target, over a path of the [default](super::Limits::default_path)
+    /// kind that the device chooses. A wrong token may show only in completions.
     pub fn import_jetty(&self, descriptor: &JettyDescriptor) -> Result<RemoteJetty> {
-        let (api, context) = (self.api(), self.as_raw());
+        self.import_target(descriptor, self.limits().default_path(), None)
+    }
+
+    /// The same over one of the device's [paths](Self::paths), for queues of that kind of
+    /// [`path`](super::QueueConfig::path).
+    pub fn import_jetty_via(
+        &self,
+        descriptor: &JettyDescriptor,
+        path: &Path,
+    ) -> Result<RemoteJetty> {
+        self.import_target(descriptor, path.kind(), Some(*path))
+    }
+
+    fn import_target(
+        &self,
+        descriptor: &JettyDescriptor,
+        kind: PathKind,
+        path: Option<Path>,
+    ) -> Result<RemoteJetty> {
+        let (api, context, mode) = (self.api(), self.as_raw(), descriptor.mode());
         let (id, token) = (descriptor.raw_id(), &mut descriptor.token().raw());
         let mut bits = urma_import_jetty_flag__bindgen_ty_1::default();
-        bits.set_token_policy(URMA_TOKEN_PLAIN_TEXT);
-        let flag = urma_import_jetty_flag_t { bs: bits };
-        let (trans_mode, tp_type) = (urma_transport_mode::URMA_TM_RM, urma_tp_type::URMA_RTP);
+        bits.set_token_policy(descriptor.token_policy());
+        let (flag, trans_mode) = (urma_import_jetty_flag_t { bs: bits }, mode.raw());
+        let type_ = urma_target_type::URMA_JETTY;
+        let mut jetty =
+            urma_rjetty_t { jetty_id: id, trans_mode, type_, flag, ..Default::default() };
+        let mut jfr = urma_rjfr_t { jfr_id: id, trans_mode, flag, ..Default::default() };
+        (jetty.tp_type, jfr.tp_type) = (kind.raw(), kind.raw());
+        let unimport_jetty = ("urma_unimport_jetty", api.urma_unimport_jetty);
+        let unimport_jfr = ("urma_unimport_jfr", api.urma_unimport_jfr);
+        let parent = self.clone();
         // SAFETY: the arguments are valid, and an import needs only its context.
         let handle = unsafe {
-            if descriptor.is_jetty() {
-                let (type_, policy) = (urma_target_type::URMA_JETTY, urma_jetty_grp_policy(0));
-                let mut raw =
-                    urma_rjetty_t { jetty_id: id, trans_mode, policy, type_, flag, tp_type };
-                let make = || (api.urma_import_jetty)(context, &mut raw, token);
-                let destructor = ("urma_unimport_jetty", api.urma_unimport_jetty);
-                Handle::create("urma_import_jetty", make, destructor, self.clone())
-            } else {
-                let mut raw = urma_rjfr_t { jfr_id: id, trans_mode, flag, tp_type };
-                let make = || (api.urma_import_jfr)(context, &mut raw, token);
-                let destructor = ("urma_unimport_jfr", api.urma_unimport_jfr);
-                Handle::create("urma_import_jfr", make, destructor, self.clone())
+            match (descriptor.is_jetty(), path.map(|path| path.raw())) {
+                (true, None) => {
+                    let make = || (api.urma_import_jetty)(context, &mut jetty, token);
+                    Handle::create("urma_import_jetty", make, unimport_jetty, parent)
+                }
+                (true, Some(mut path)) => {
+                    let make = || (api.urma_import_jetty_ex)(context, &mut jetty, token, &mut path);
+                    Handle::create("urma_import_jetty_ex", make, unimport_jetty, parent)
+                }
+                (false, _) if mode == Mode::Connection => {
+                    Err(Error::Invalid("a Jfr in Mode::Connection is reached through its jetties"))
+                }
+                (false, None) => {
+                    let make = || (api.urma_import_jfr)(context, &mut jfr, token);
+                    Handle::create("urma_import_jfr", make, unimport_jfr, parent)
+                }
+                (false, Some(mut path)) => {
+                    let make = || (api.urma_import_jfr_ex)(context, &mut jfr, token, &mut path);
+                    Handle::create("urma_import_jfr_ex", make, unimport_jfr, parent)
+                }
             }
         };
-        let handle = handle.map_err(|error| error.importing_from(descriptor.id().eid))?;
-        Ok(RemoteJetty(Arc::new(Imported { handle, address: 0, size: 0, context: self.clone() })))
+        let handle = Lent::new(handle.map_err(|error| error.importing_from(id.eid.into()))?);
+        Ok(RemoteJetty(Arc::new(ImportedJetty { handle, mode, kind, path, context: self.clone() })))
     }
 
     /// Makes a peer's segment reachable. A wrong token or a stale descriptor shows in completions.
@@ -69,8 +111,13 @@ impl Context {
             let destructor = ("urma_unimport_seg", api.urma_unimport_seg);
             Handle::create("urma_import_seg", make, destructor, self.clone())
         };
-        let handle = handle.map_err(|error| error.importing_from(raw.ubva.eid.into()))?;
-        Ok(RemoteSegment(Arc::new(Imported { handle, address, size, context: self.clone() })))
+        let handle = Lent::new(handle.map_err(|error| error.importing_from(raw.ubva.eid.into()))?);
+        Ok(RemoteSegment(Arc::new(ImportedSegment {
+            handle,
+            address,
+            size,
+            context: self.clone(),
+        })))
     }
 }
 
@@ -105,9 +152,14 @@ impl RemoteSegment {
         last_holder(self.0)?.handle.close()
     }
 
+    #[inline(always)]
+    pub(super) fn check_range(&self, offset: usize, len: usize) -> Result<()> {
+        at_most("the end of a range in a remote segment", offset.saturating_add(len), self.size())
+    }
+
     #[inline]
     pub(super) fn sge(&self, offset: usize, len: usize) -> urma_sge_t {
         let addr = self.0.address.wrapping_add(offset as u64);
-        urma_sge_t { addr, len: len as u32, tseg: self.as_raw(), user_tseg: std::ptr::null_mut() }
+        urma_sge_t { addr, len: len as u32, tseg: self.as_raw(), ..Default::default() }
     }
 }

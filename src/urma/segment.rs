@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::handle::{Handle, last_holder};
+use super::loan::Lent;
 use super::region::{Extent, not_empty};
-use super::request::same_context;
+use super::translate::same_context;
 use super::{
     Context, CpuAccess, Error, Region, Result, SegmentDescriptor, Token, TokenId, TokenPolicy,
 };
@@ -69,7 +70,7 @@ impl SegmentConfig {
 
 #[derive(Debug)]
 pub(super) struct Registration {
-    handle: Handle<urma_target_seg_t, (Region, Option<TokenId>, Context)>,
+    pub handle: Lent<urma_target_seg_t, (Region, Option<TokenId>, Context)>,
     pub extent: Extent,
     pub access: Access,
     token: Token,
@@ -146,7 +147,7 @@ impl Segment {
             }
             other => other,
         })?;
-        let context = context.clone();
+        let (handle, context) = (Lent::new(handle), context.clone());
         Ok(Self(Arc::new(Registration { handle, extent, access, token, context })))
     }
 
@@ -211,7 +212,7 @@ impl Segment {
 
     #[inline]
     pub(super) fn sge(&self, start: *mut u8, len: usize) -> urma_sge_t {
-        let (addr, user_tseg) = (start.expose_provenance() as u64, std::ptr::null_mut());
-        urma_sge_t { addr, len: len as u32, tseg: self.as_raw(), user_tseg }
+        let addr = start.expose_provenance() as u64;
+        urma_sge_t { addr, len: len as u32, tseg: self.as_raw(), ..Default::default() }
     }
 }

@@ -36,6 +36,23 @@ fn a_flag_that_is_not_strongly_ordered_overtakes_its_body() {
 }
 
 #[test]
+fn a_write_that_is_not_fenced_overtakes_a_read() {
+    let awkward = Awkward::new(0);
+    let Pair { mut near, far, target, remote } = Pair::new(&awkward.device);
+    let mut is_overtaken = |fenced: bool| {
+        far.segment.write(0, &[0]).unwrap();
+        awkward.pause(true);
+        near.jetty.post(Request::read(&target, near.buffer(0, 1), &remote, 0)).unwrap();
+        let write = Request::write(&target, &[1], &remote, 0);
+        near.jetty.post(if fenced { write.fenced() } else { write }).unwrap();
+        awkward.pause(false);
+        [near.sent(), near.sent()][0].buffers[0][..] == [1]
+    };
+    assert!((0..100).any(|_| is_overtaken(false)));
+    assert!(!(0..100).any(|_| is_overtaken(true)));
+}
+
+#[test]
 fn a_failed_write_may_have_landed_in_any_part_but_a_word_never_tears() {
     let awkward = Awkward::new(0);
     let Pair { mut near, far, target, remote } = Pair::new(&awkward.device);

@@ -6,6 +6,31 @@ use wharfage::urma::*;
 
 use crate::support::*;
 
+/// A shared receive queue, and two jetties on it that are bound to each other and busy.
+fn shared_and_bound_handles(
+    context: &Context,
+    local: &Segment,
+    remote: &RemoteSegment,
+) -> Vec<Box<dyn Any + Send>> {
+    let (jfce, mut config) = (Jfce::new(context).unwrap(), QueueConfig::new(context));
+    (config.mode, config.send_depth, config.receive_depth) = (Mode::Connection, 4, 4);
+    let mut shared = SharedJfr::new(Jfr::new(Jfc::new(&jfce, 4).unwrap(), &config).unwrap());
+    shared.post(0, BufferPool::new(context, 1, 64).unwrap().take().unwrap()).unwrap();
+    let mut jetties = [(); 2].map(|()| shared.jetty(&jfce, &config).unwrap());
+    let targets = [1, 0].map(|other| context.import_jetty(&jetties[other].descriptor()).unwrap());
+    let pieces: Vec<_> =
+        (0..20).map(|at| Piece { local: at * 16, remote: at * 8, len: 8 }).collect();
+    for (jetty, target) in jetties.iter_mut().zip(&targets) {
+        jetty.bind(target).unwrap();
+        // Only one of the two finds a receive.
+        jetty.post(Request::send(target, b"")).unwrap();
+        jetty.post(Request::fetch_add(target, remote, 0, 1_u64)).unwrap();
+        jetty.post_batch(Batch::read(target, local, remote, &pieces)).unwrap();
+    }
+    let ([one, other], [to_other, to_one]) = (jetties, targets);
+    vec![Box::new(shared), Box::new(one), Box::new(other), Box::new(to_other), Box::new(to_one)]
+}
+
 /// Every handle of two ends that are in the middle of sending, writing and reading.
 fn busy_handles(device: &Device, seed: u64) -> Vec<Box<dyn Any + Send>> {
     let Pair { mut near, mut far, target, remote } = Pair::new(device);
@@ -32,7 +57,8 @@ fn busy_handles(device: &Device, seed: u64) -> Vec<Box<dyn Any + Send>> {
     ];
     near.jetty.post_all(&mut chain).unwrap();
     drop(chain);
-    let mut handles: Vec<Box<dyn Any + Send>> = vec![Box::new(target), Box::new(remote)];
+    let mut handles = shared_and_bound_handles(&near.context, &local, &remote);
+    handles.extend([Box::new(target) as _, Box::new(remote) as _]);
     for End { context, jetty, pool, segment } in [near, far] {
         handles.push(Box::new(jetty.send_jfc().jfce().clone()));
         handles.push(Box::new(pool.take()));

@@ -12,7 +12,10 @@ fn life(device: &Device, closes: bool) -> Result<()> {
     let mut jetty = Jetty::with_config(&jfce, &config)?;
     let mut jfs = Jfs::new(Jfc::new(&jfce, config.send_depth + 1)?, &config)?;
     let mut jfr = Jfr::new(Jfc::new(&jfce, config.receive_depth)?, &config)?;
-    let segment = Segment::new(&context, 8192, Access::ReadWrite)?;
+    let token_id = TokenId::new(&context)?;
+    let terms = SegmentConfig::from(Access::Atomic).token_id(&token_id);
+    let segment = Segment::new(&context, 8192, terms)?;
+    drop(token_id);
     let remote = context.import_segment(&segment.descriptor())?;
     let to_jetty = context.import_jetty(&jetty.descriptor())?;
     let to_jfr = context.import_jetty(&jfr.descriptor())?;
@@ -21,10 +24,26 @@ fn life(device: &Device, closes: bool) -> Result<()> {
 
     jfr.post(0, buffer()?)?;
     jfr.arm()?;
+    jfr.warn_below(1)?;
     jetty.post(Request::write(&to_jfr, buffer()?, &remote, 0).immediate(1))?;
     // Its event is left for the teardown to acknowledge.
     assert_eq!(jfce.wait(PATIENCE)?, Some(jfr.jfc().id()));
     assert_eq!(jetty.wait(PATIENCE)?.status, Status::SUCCESS);
+    assert_is!(context.next_event(PATIENCE)?, Some(Event::ReceivesLow(_)));
+
+    let path = context.paths(&jfr.descriptor(), PathKind::Rtp, 1)?[0];
+    context.import_jetty_via(&jfr.descriptor(), &path)?.close()?;
+    let mut connection = config.clone();
+    connection.mode = Mode::Connection;
+    let mut one = Jetty::with_config(&jfce, &connection)?;
+    let mut other = Jetty::with_config(&jfce, &connection)?;
+    let (to_one, to_other) = (
+        context.import_jetty(&one.descriptor())?,
+        context.import_jetty_via(&other.descriptor(), &path)?,
+    );
+    one.bind(&to_other)?;
+    other.bind(&to_one)?;
+    one.post(Request::fetch_add(&to_other, &remote, 0, 1_u64))?;
 
     jetty.post_receive(0, buffer()?)?;
     jetty.post(Request::send(&to_jfr, buffer()?))?;
@@ -33,26 +52,36 @@ fn life(device: &Device, closes: bool) -> Result<()> {
     if !closes {
         return Ok(());
     }
-    let queues = [jetty.close(), jfs.close(), jfr.close()];
+    let queues = [
+        one.close(),
+        other.close(),
+        to_one.close(),
+        to_other.close(),
+        jetty.close(),
+        jfs.close(),
+        jfr.close(),
+    ];
     let others = [to_jetty.close(), to_jfr.close(), remote.close(), segment.close(), jfce.close()];
     queues.into_iter().chain(others).chain([context.close()]).collect()
 }
 
 fn sweep(device: &Device, closes: bool) {
     let judge = |call: &str, result: Result<()>| {
-        let in_teardown = ["modify", "draining", "flush", "delete", "_un"];
+        let in_teardown = ["modify", "draining", "flush", "delete", "_un", "free"];
         let in_teardown = in_teardown.iter().any(|part| call.contains(part));
         match result {
             Err(Error::Call { call: named, .. }) => assert!(call.starts_with(named), "{named}"),
-            // A pool has no `close`, so its context is the first to notice.
-            Err(Error::InUse) => assert_eq!((closes, call), (true, "urma_unregister_seg")),
+            // What goes with its last user has no `close`, so its context is the first to notice.
+            Err(Error::InUse) => {
+                assert_is!((closes, call), (true, "urma_unregister_seg" | "urma_free_token_id"));
+            }
             other => assert_is!(other, Ok(()) if in_teardown && !closes),
         }
     };
     let failed = fail_each_call(device, |device| life(device, closes), judge);
-    // All of the table but init, logging, the two frees and the ack; polls count twice.
+    // All of the table but init, logging, the two frees and the two acks; polls count twice.
     let in_table = size_of::<wharfage::sys::urma::Api>() / size_of::<usize>();
-    assert_eq!(failed.len(), in_table - 5 + 1, "{failed:?}");
+    assert_eq!(failed.len(), in_table - 6 + 1, "{failed:?}");
 }
 
 #[test]

@@ -19,6 +19,22 @@ pub fn on_each_device(test: impl Fn(&Device)) {
     }
 }
 
+/// A jetty with its own Jfce, and the default settings but for `change`.
+pub fn jetty_with(context: &Context, change: impl FnOnce(&mut QueueConfig)) -> Jetty {
+    let mut config = QueueConfig::new(context);
+    // On a busy machine a live peer can be silent for longer than the default.
+    config.timeout = PATIENCE * 2;
+    change(&mut config);
+    Jetty::with_config(&Jfce::new(context).unwrap(), &config).unwrap()
+}
+
+/// A copy of part of a segment.
+pub fn bytes_of(segment: &Segment, offset: usize, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    segment.read(offset, &mut bytes).unwrap();
+    bytes
+}
+
 /// A jetty in a context of its own, with buffers and a segment that peers may use.
 pub struct End {
     pub context: Context,
@@ -34,9 +50,14 @@ impl End {
     pub const SEGMENT: usize = 16 << 10;
 
     pub fn new(device: &Device) -> Self {
+        Self::with(device, |_| {})
+    }
+
+    /// An end whose jetty has other settings.
+    pub fn with(device: &Device, change: impl FnOnce(&mut QueueConfig)) -> Self {
         let context = device.open().unwrap();
         Self {
-            jetty: Jetty::new(&context).unwrap(),
+            jetty: jetty_with(&context, change),
             pool: BufferPool::new(&context, Self::BUFFERS, Self::CAPACITY).unwrap(),
             segment: Segment::new(&context, Self::SEGMENT, Access::Atomic).unwrap(),
             context,
@@ -73,9 +94,7 @@ impl End {
 
     /// A copy of part of its segment.
     pub fn bytes(&self, offset: usize, len: usize) -> Vec<u8> {
-        let mut bytes = vec![0; len];
-        self.segment.read(offset, &mut bytes).unwrap();
-        bytes
+        bytes_of(&self.segment, offset, len)
     }
 }
 
@@ -89,7 +108,12 @@ pub struct Pair {
 
 impl Pair {
     pub fn new(device: &Device) -> Self {
-        let (near, far) = (End::new(device), End::new(device));
+        Self::with(device, |_| {})
+    }
+
+    /// A pair whose jetties have other settings.
+    pub fn with(device: &Device, change: impl Fn(&mut QueueConfig)) -> Self {
+        let (near, far) = (End::with(device, &change), End::with(device, &change));
         let target = near.context.import_jetty(&far.jetty.descriptor()).unwrap();
         let remote = near.context.import_segment(&far.segment.descriptor()).unwrap();
         Self { near, far, target, remote }

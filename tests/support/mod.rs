@@ -14,7 +14,7 @@ mod transport;
 use std::time::{Duration, Instant};
 
 pub use awkward::Awkward;
-pub use ends::{End, Pair, everywhere, on_each_device};
+pub use ends::{End, Pair, bytes_of, everywhere, jetty_with, on_each_device};
 pub use ledger::Ledger;
 pub use process::{Line, Peer, alone, drop_in_a_fork};
 pub use resources::Resources;

@@ -69,8 +69,9 @@ impl Peer {
         Self::with_patience(PATIENCE, body)
     }
 
+    /// [`spawn`](Self::spawn), for a peer whose line may be silent for longer.
     #[track_caller]
-    fn with_patience(patience: Duration, body: impl FnOnce(&mut Line)) -> Self {
+    pub fn with_patience(patience: Duration, body: impl FnOnce(&mut Line)) -> Self {
         let role = Location::caller().to_string();
         if std::env::var(ROLE).is_ok_and(|ours| ours == role) {
             // Nothing is left behind, even if the test dies while this process is stopped.

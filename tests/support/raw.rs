@@ -34,9 +34,17 @@ pub unsafe fn ends(wr: &urma_jfs_wr_t) -> (&[urma_sge_t], Option<urma_sge_t>) {
                 (entries(&send.src), None)
             }
             urma_opcode::URMA_OPC_READ => (entries(&rw.dst), Some(entries(&rw.src)[0])),
+            _ if is_atomic(wr) => {
+                let atomic = &wr.__bindgen_anon_1.cas;
+                (std::slice::from_ref(&*atomic.src), Some(*atomic.dst))
+            }
             _ => (entries(&rw.src), Some(entries(&rw.dst)[0])),
         }
     }
+}
+
+pub fn is_atomic(wr: &urma_jfs_wr_t) -> bool {
+    matches!(wr.opcode, urma_opcode::URMA_OPC_CAS | urma_opcode::URMA_OPC_FADD)
 }
 
 pub fn flags(wr: &urma_jfs_wr_t) -> u32 {

@@ -1,5 +1,6 @@
 //! Devices, their addresses, and descriptors.
 
+use wharfage::Network;
 use wharfage::urma::*;
 
 use crate::assert_is;
@@ -62,12 +63,47 @@ fn descriptors_survive_as_bytes_and_other_bytes_are_refused() {
 }
 
 #[test]
+fn descriptors_survive_as_text_and_other_text_is_refused_by_its_fault() {
+    let end = End::new(&Device::preferred().unwrap());
+    let (jetty, segment) =
+        (end.jetty.descriptor().to_string(), end.segment.descriptor().to_string());
+    assert_eq!(format!(" {jetty}\r\n").parse::<JettyDescriptor>().unwrap(), end.jetty.descriptor());
+    assert_eq!(segment.parse::<SegmentDescriptor>().unwrap(), end.segment.descriptor());
+    assert_eq!(end.jetty.id().to_string().parse::<JettyId>().unwrap(), end.jetty.id());
+    assert_eq!("10.0.0.1".parse::<Eid>().unwrap(), "::ffff:a00:1".parse().unwrap());
+
+    let fault = |text: &str| text.parse::<JettyDescriptor>().unwrap_err().to_string();
+    assert!(fault(&segment).contains("starts with \"jetty-\""));
+    assert!(fault(&jetty[..jetty.len() - 2]).contains("cut short"));
+    assert!(fault(&format!("{}+f", &jetty[..jetty.len() - 2])).contains("damaged"));
+}
+
+#[test]
+fn importing_says_why_a_peer_is_out_of_reach() {
+    let open = |key: Option<&str>| {
+        let network = key.map(|key| Network::new("127.0.0.1", key).unwrap().always_tcp(true));
+        Device::software().open_on(network).unwrap()
+    };
+    let (key, other_key) = (Some("0123456789abcdef"), Some("fedcba9876543210"));
+    let jetty = Jetty::new(&open(key)).unwrap();
+    let descriptor = jetty.descriptor();
+    let reason = |key| match open(key).import_jetty(&descriptor) {
+        Err(error @ Error::Unreachable { .. }) => error.to_string(),
+        other => panic!("{other:?}"),
+    };
+    assert!(reason(other_key).contains("127.0.0.1: it has another key"));
+    drop(jetty);
+    assert!(reason(key).contains("it has ended"));
+    assert!(reason(None).contains("set WHARFAGE_LISTEN"));
+}
+
+#[test]
 fn descriptors_have_one_layout_everywhere() {
     let common = [&[7; 16][..], &[1, 2, 0, 0], &[3, 4, 0, 0], &[5, 6, 0, 0]].concat();
-    let jetty = JettyDescriptor::from_bytes(&[b"wJT1", &common[..]].concat()).unwrap();
+    let jetty = JettyDescriptor::from_bytes(&[b"wJT\x01", &common[..]].concat()).unwrap();
     assert_eq!(jetty.id(), JettyId { eid: Eid([7; 16]), uasid: 0x201, id: 0x403 });
     assert_eq!(jetty.token(), Token(0x605));
-    let segment = [b"wSG1", &common[..], &[0; 8], &0x1234u64.to_le_bytes(), &[0; 4]].concat();
+    let segment = [b"wSG\x01", &common[..], &[0; 8], &0x1234u64.to_le_bytes(), &[0; 4]].concat();
     assert_eq!(SegmentDescriptor::from_bytes(&segment).unwrap().size(), 0x1234);
 }
 

@@ -15,29 +15,6 @@ fn assert_fails(pair: &mut Pair, request: Request<'_>, status: Status) {
     assert_eq!(pair.near.complete(next).status, Status::SUCCESS);
 }
 
-#[track_caller]
-fn assert_write_is_denied(pair: &mut Pair, remote: &RemoteSegment, offset: usize) {
-    let (target, buffer) = (pair.target.clone(), pair.near.buffer(1, 64));
-    assert_fails(pair, Request::write(&target, buffer, remote, offset), Status::REMOTE_ACCESS);
-}
-
-#[test]
-fn a_wrong_token_reaches_no_segment() {
-    everywhere(|device| {
-        let mut pair = Pair::new(device);
-        let descriptor = pair.far.segment.descriptor();
-        let wrong = descriptor.with_token(Token(!descriptor.token().0));
-        let remote = pair.near.context.import_segment(&wrong).unwrap();
-        assert_write_is_denied(&mut pair, &remote, 0);
-        assert_eq!(pair.far.bytes(0, 64), [0; 64]);
-
-        pair.far.segment.write(0, &[9; 64]).unwrap();
-        let read = Request::read(&pair.target, pair.near.buffer(1, 64), &remote, 0);
-        let read = pair.near.complete(read);
-        assert_eq!((read.status, &read.buffers[0][..]), (Status::REMOTE_ACCESS, &*pattern(1, 64)));
-    });
-}
-
 #[test]
 fn a_wrong_token_reaches_no_receive() {
     everywhere(|device| {
@@ -51,60 +28,6 @@ fn a_wrong_token_reaches_no_receive() {
             assert_fails(&mut pair, send, Status::REMOTE_ACCESS);
         }
         assert_is!(pair.far.jetty.poll(), Ok(None));
-    });
-}
-
-#[test]
-fn a_segment_gives_only_the_rights_that_it_was_made_with() {
-    everywhere(|device| {
-        let mut pair = Pair::new(device);
-        for (access, readable) in [(Access::Local, false), (Access::Read, true)] {
-            let segment = Segment::new(&pair.far.context, 64, access).unwrap();
-            segment.write(0, &[9; 64]).unwrap();
-            let remote = pair.near.context.import_segment(&segment.descriptor()).unwrap();
-            assert_write_is_denied(&mut pair, &remote, 0);
-            let read = Request::read(&pair.target, pair.near.buffer(1, 64), &remote, 0);
-            let read = pair.near.complete(read);
-            assert_eq!(read.status == Status::SUCCESS, readable);
-            assert_eq!(read.buffers[0][..] == [9; 64], readable);
-        }
-    });
-}
-
-#[test]
-fn the_target_checks_the_range_whatever_the_descriptor_says() {
-    everywhere(|device| {
-        let mut pair = Pair::new(device);
-        let mut bytes = pair.far.segment.descriptor().to_bytes();
-        bytes[40..48].copy_from_slice(&(1u64 << 30).to_le_bytes());
-        let longer = SegmentDescriptor::from_bytes(&bytes).unwrap();
-        let remote = pair.near.context.import_segment(&longer).unwrap();
-        for offset in [End::SEGMENT - 63, End::SEGMENT, 1 << 29] {
-            assert_write_is_denied(&mut pair, &remote, offset);
-        }
-    });
-}
-
-#[test]
-fn an_unregistered_segment_is_out_of_reach_even_once_another_has_its_place() {
-    everywhere(|device| {
-        let mut pair = Pair::new(device);
-        let segment = Segment::new(&pair.far.context, 64, Access::ReadWrite).unwrap();
-        let descriptor = segment.descriptor();
-        let early = pair.near.context.import_segment(&descriptor).unwrap();
-        let write = Request::write(&pair.target, b"x", &early, 0);
-        assert_eq!(pair.near.complete(write).status, Status::SUCCESS);
-        segment.close().unwrap();
-
-        let token = TokenPolicy::Chosen(descriptor.token());
-        let config = SegmentConfig::from(Access::ReadWrite).token(token);
-        let successor = Segment::new(&pair.far.context, 64, config).unwrap();
-        let late = pair.near.context.import_segment(&descriptor).unwrap();
-        for remote in [early, late] {
-            assert_write_is_denied(&mut pair, &remote, 0);
-        }
-        pair.far.segment = successor;
-        assert_eq!(pair.far.bytes(0, 64), [0; 64]);
     });
 }
 

@@ -258,13 +258,52 @@ fn many_senders_share_one_receive_queue() {
 
 #[test]
 fn a_strong_write_waits_for_an_earlier_send_to_land() {
-    let Pair { mut near, mut far, target, remote } = Pair::new(&Device::software());
-    near.complete(Request::write(&target, &[1], &remote, 0)).check().unwrap();
-    near.jetty.post(Request::send(&target, b"first")).unwrap();
-    near.jetty.post(Request::write(&target, &[2], &remote, 0).order(Order::Strong)).unwrap();
-    assert!(near.jetty.wait_send(MOMENT).is_err());
-    assert_eq!(far.bytes(0, 1), [1]);
-    far.post_receive(0);
-    [near.sent(), near.sent(), far.received()].iter().for_each(|it| it.check().unwrap());
-    assert_eq!(far.bytes(0, 1), [2]);
+    everywhere(|device| {
+        let Pair { mut near, mut far, target, remote } = Pair::new(device);
+        near.complete(Request::write(&target, &[1], &remote, 0)).check().unwrap();
+        near.jetty.post(Request::send(&target, b"first")).unwrap();
+        near.jetty.post(Request::write(&target, &[2], &remote, 0).order(Order::Strong)).unwrap();
+        assert!(near.jetty.wait_send(MOMENT).is_err());
+        assert_eq!(far.bytes(0, 1), [1]);
+        far.post_receive(0);
+        [near.sent(), near.sent(), far.received()].iter().for_each(|it| it.check().unwrap());
+        assert_eq!(far.bytes(0, 1), [2]);
+    });
+}
+
+#[test]
+fn a_fenced_request_sends_what_an_earlier_read_fetched() {
+    everywhere(|device| {
+        let Pair { mut near, far, target, remote } = Pair::new(device);
+        let local = near.segment.clone();
+        for round in 0..50 {
+            far.segment.write(0, &pattern(round, 900)).unwrap();
+            near.jetty.post(Request::read(&target, local.range(0..900), &remote, 0)).unwrap();
+            let copy = Request::write(&target, local.range(0..900), &remote, 1000);
+            near.jetty.post(copy.fenced()).unwrap();
+            assert_eq!([near.sent().status, near.sent().status], [Status::SUCCESS; 2]);
+            assert!(far.bytes(1000, 900) == pattern(round, 900));
+        }
+    });
+}
+
+#[test]
+fn messages_that_ask_for_it_are_reported_in_order() {
+    everywhere(|device| {
+        let Pair { mut near, mut far, target, remote } = Pair::new(device);
+        for numbers in (0..20).map(|round| round * 8..round * 8 + 8) {
+            for number in numbers.clone() {
+                far.post_receive(0);
+                let request = match number % 3 {
+                    0 => Request::write(&target, near.buffer(0, 900), &remote, 0),
+                    _ => Request::send(&target, b""),
+                };
+                near.jetty.post(request.immediate(number).reported_in_order()).unwrap();
+            }
+            for number in numbers {
+                assert_eq!(far.received().immediate, Some(number));
+                near.sent().check().unwrap();
+            }
+        }
+    });
 }

@@ -1,6 +1,7 @@
 //! openEuler URMA: its types, and its functions as a table.
 
 mod api;
+mod layout;
 mod load;
 
 pub use api::Api;
@@ -46,12 +47,20 @@ pub mod wr_flag {
     pub const INLINE: u32 = 1 << 6;
 }
 
+/// Masks of the `value` of a [`urma_seg_attr`].
+pub mod seg_attr {
+    /// The bits before `has_user_info`, which makes the library read beyond the struct.
+    pub const SELF_CONTAINED: u32 = (1 << 14) - 1;
+}
+
 /// Limits of the udma provider that no device query reports.
 pub mod udma {
     /// Local pieces of a READ.
     pub const MAX_READ_SGE: usize = 6;
     /// Local pieces of a WRITE with an immediate.
     pub const MAX_WRITE_IMM_SGE: usize = 12;
+    /// Bytes in a SEND over the compact transport.
+    pub const MAX_CTP_SEND: usize = 4096;
     /// Inline bytes of a WRITE with an immediate.
     pub const MAX_WRITE_IMM_INLINE: usize = 192;
 }

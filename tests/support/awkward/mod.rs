@@ -1,7 +1,7 @@
 //! A device that does everything URMA permits, on top of the software device.
 //!
 //! Its limits are small. A thread for each send queue carries the requests out late, reading their
-//! memory only then, in any order that `place_order` allows and in scattered pieces. On demand it
+//! memory only then, in any order that their flags allow and in scattered pieces. On demand it
 //! fails requests, which may have landed not at all, partly or wholly. The seed fixes the limits
 //! and the dice, though not the threads' timing. A send queue must have its Jfc to itself.
 

@@ -68,17 +68,23 @@ impl Queue {
     pub fn choose(&self, dice: &mut Rng) -> Option<(u64, Held)> {
         let waiting = self.slots.iter().filter(|slot| slot.outcome.is_none());
         let (mut after_ordered, mut after_transfer, mut ready) = (false, false, Vec::new());
+        let (mut after_fetch, mut after_message) = (false, false);
         for slot in waiting.filter(|slot| self.last_to_start.is_none_or(|last| slot.number <= last))
         {
             let (order, is_message) = (slot.request.order(), slot.request.uses_a_receive());
+            let has = |flag| flags(&slot.request.wr) & flag != 0;
             // A message may have to wait for a receive, which must not hold up what came before.
             if !(order == urma_place_order::URMA_STRONG_ORDER && after_ordered
-                || is_message && after_transfer)
+                || is_message && after_transfer
+                || has(wr_flag::FENCE) && after_fetch
+                || has(wr_flag::COMPLETION_ORDER) && is_message && after_message)
             {
                 ready.push(slot);
             }
             after_ordered |= order != urma_place_order::URMA_NO_ORDER;
             after_transfer |= !is_message;
+            after_message |= is_message;
+            after_fetch |= slot.request.fetches();
         }
         dice.choice(ready).map(|slot| (slot.number, slot.request.clone()))
     }
@@ -89,6 +95,15 @@ impl Queue {
         if status != OK && self.suspends_on_error {
             self.last_to_start = Some(self.last_to_start.unwrap_or(u64::MAX).min(number + overrun));
         }
+        self.report_finished();
+    }
+
+    pub fn resume(&mut self) {
+        (self.is_suspended, self.last_to_start) = (false, None);
+        self.report_finished();
+    }
+
+    fn report_finished(&mut self) {
         while !self.is_suspended
             && let Some(slot) = self.slots.pop_front_if(|slot| slot.outcome.is_some())
         {
@@ -98,6 +113,7 @@ impl Queue {
             }
             if status != OK && self.suspends_on_error {
                 self.is_suspended = true;
+                self.last_to_start.get_or_insert(slot.number);
                 self.report_marker(Status::URMA_CR_WR_SUSPEND_DONE);
             }
         }

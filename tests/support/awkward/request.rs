@@ -6,7 +6,7 @@ use std::ptr;
 use fastrand::Rng;
 use wharfage::sys::urma::{wr_flag::*, *};
 
-use crate::support::raw::{ends, flags};
+use crate::support::raw::{ends, flags, is_atomic};
 
 /// Only the arrays and inline data are copied. The memory that they name is read on landing.
 #[derive(Clone)]
@@ -51,14 +51,18 @@ impl Held {
     }
 
     pub fn uses_a_receive(&self) -> bool {
-        !matches!(self.wr.opcode, urma_opcode::URMA_OPC_WRITE | urma_opcode::URMA_OPC_READ)
+        self.wr.opcode != urma_opcode::URMA_OPC_WRITE && !self.fetches()
     }
 
-    /// Its bytes, cut anywhere and shuffled. An aligned word and a message stay whole.
+    pub fn fetches(&self) -> bool {
+        self.wr.opcode == urma_opcode::URMA_OPC_READ || is_atomic(&self.wr)
+    }
+
+    /// Its bytes, cut anywhere and shuffled. An aligned word, an atomic and a message stay whole.
     pub fn pieces(&self, dice: &mut Rng) -> Vec<Range<u32>> {
         let is_word = self.len == 8 && self.remote.is_some_and(|sge| sge.addr.is_multiple_of(8));
         let mut cuts = vec![0, self.len];
-        if self.len > 1 && !is_word && !self.uses_a_receive() {
+        if self.len > 1 && !is_word && !is_atomic(&self.wr) && !self.uses_a_receive() {
             cuts.extend((0..dice.u32(0..4)).map(|_| dice.u32(1..self.len)));
             cuts.sort_unstable();
             cuts.dedup();
@@ -99,6 +103,7 @@ impl Held {
         let form = &mut wr.__bindgen_anon_1;
         match wr.opcode {
             _ if self.is_send() => form.send.src = local,
+            _ if is_atomic(&self.wr) => (form.cas.src, form.cas.dst) = (local.sge, remote.sge),
             urma_opcode::URMA_OPC_READ => (form.rw.src, form.rw.dst) = (remote, local),
             _ => (form.rw.src, form.rw.dst) = (local, remote),
         }

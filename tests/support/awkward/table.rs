@@ -1,5 +1,6 @@
 //! The awkward device's C functions. The handles are the software device's own.
 
+use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Condvar, LazyLock, Mutex};
@@ -26,6 +27,9 @@ struct Running {
 
 static SENDERS: Mutex<Vec<Running>> = Mutex::new(Vec::new());
 
+/// The uasid and id of each deleted queue. As on udma, its unpolled receives are lost.
+static PURGED: Mutex<BTreeSet<(u32, u32)>> = Mutex::new(BTreeSet::new());
+
 static API: LazyLock<Api> = LazyLock::new(|| Api {
     urma_get_device_list: get_device_list,
     urma_free_device_list: free_list,
@@ -35,12 +39,12 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
     urma_rearm_jfc: rearm_jfc,
     urma_create_jfr: create_jfr,
     urma_create_jfs: create_jfs,
-    urma_modify_jfs: modify,
+    urma_modify_jfs: modify_jfs,
     urma_flush_jfs: flush,
     urma_delete_jfs: delete,
     urma_post_jfs_wr: post,
     urma_create_jetty: create_jetty,
-    urma_modify_jetty: modify,
+    urma_modify_jetty: modify_jetty,
     urma_flush_jetty: flush,
     urma_delete_jetty: delete,
     urma_post_jetty_send_wr: post,
@@ -162,9 +166,22 @@ unsafe fn create_sender<T>(
     handle
 }
 
-/// The error state is the only one that can be entered.
-unsafe extern "C" fn modify<T, A>(queue: *mut T, _: *mut A) -> urma_status_t {
-    sender_of(queue).unwrap().stop();
+unsafe extern "C" fn modify_jfs(jfs: *mut urma_jfs_t, attr: *mut urma_jfs_attr_t) -> i32 {
+    // SAFETY: the caller vouches for `attr`.
+    enter(jfs, unsafe { (*attr).state })
+}
+
+unsafe extern "C" fn modify_jetty(jetty: *mut urma_jetty_t, attr: *mut urma_jetty_attr_t) -> i32 {
+    // SAFETY: the caller vouches for `attr`.
+    enter(jetty, unsafe { (*attr).state })
+}
+
+fn enter<T>(queue: *mut T, state: urma_jetty_state) -> urma_status_t {
+    match state {
+        urma_jetty_state::URMA_JETTY_STATE_ERROR => sender_of(queue).unwrap().stop(),
+        urma_jetty_state::URMA_JETTY_STATE_READY => sender_of(queue).unwrap().resume(),
+        _ => return libc::EINVAL,
+    }
     0
 }
 
@@ -175,6 +192,7 @@ unsafe extern "C" fn delete<T>(queue: *mut T) -> urma_status_t {
     thread.join().unwrap();
     // SAFETY: both handles are live, and their only user has ended.
     unsafe {
+        PURGED.lock().unwrap().insert(((*sender.context).uasid, sender.id));
         let status = match sender.inner {
             Inner::Jfs(jfs) => (SOFT.urma_delete_jfs)(jfs),
             Inner::Jetty(jetty) => (SOFT.urma_delete_jetty)(jetty),
@@ -246,15 +264,15 @@ unsafe extern "C" fn poll_jfc(jfc: *mut urma_jfc_t, max: c_int, out: *mut urma_c
         if let Some(sender) = sender_of(jfc) {
             return take_records(&sender, Queue::poll, max, out);
         }
-        for index in 0..max {
-            let (out, mut record) = (out.add(index as usize), urma_cr_t::default());
-            if (SOFT.urma_poll_jfc)(jfc, 1, &mut record) == 0 {
-                return index;
+        let (mut count, mut record) = (0, urma_cr_t::default());
+        while count < max && (SOFT.urma_poll_jfc)(jfc, 1, &mut record) == 1 {
+            if !PURGED.lock().unwrap().contains(&((*jfc).jfc_id.uasid, record.local_id)) {
+                let out = out.add(count as usize);
+                record.remote_id.uasid = (*out).remote_id.uasid;
+                (*out, count) = (record, count + 1);
             }
-            record.remote_id.uasid = (*out).remote_id.uasid;
-            *out = record;
         }
-        max
+        count
     }
 }
 

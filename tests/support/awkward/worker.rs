@@ -50,6 +50,11 @@ impl Sender {
         self.changed.notify_one();
     }
 
+    pub fn resume(&self) {
+        self.report(Queue::resume);
+        self.changed.notify_one();
+    }
+
     pub fn run(&self, mut dice: Rng) {
         // Until the marker says otherwise, requests can still land.
         let mut stragglers = dice.u32(0..4);
@@ -141,7 +146,8 @@ impl Sender {
         change(&mut queue);
         if std::mem::take(&mut queue.owes_event) {
             // A marker on the caller's Jfc, from a queue made for it, raises a real event there.
-            let mut config = self.config;
+            let trans_mode = urma_transport_mode::URMA_TM_RM;
+            let mut config = urma_jfs_cfg_t { trans_mode, flag: Default::default(), ..self.config };
             // SAFETY: the Jfc is live, and not `lock_free` underneath.
             unsafe {
                 let bell = (SOFT.urma_create_jfs)(self.context, &mut config);

@@ -25,6 +25,8 @@ pub struct Posted {
 pub struct Object {
     pub made_by: &'static str,
     pub parents: Vec<usize>,
+    /// The target of a jetty in RC mode, which is among its parents too.
+    pub bound: Option<usize>,
     pub is_refused: bool,
     /// Shared by a `lock_free` Jfc and its queues.
     pub turn: Option<Arc<Mutex<()>>>,
@@ -101,6 +103,9 @@ impl State {
     fn why_not_destroy(&self, handle: usize) -> Option<String> {
         if self.objects[&handle].unacknowledged != 0 {
             return Some("its events are unacknowledged".into());
+        }
+        if self.objects[&handle].bound.is_some() {
+            return Some("it is bound".into());
         }
         self.objects.values().find_map(|other| {
             let names = |request: &Posted| request.names.contains(&handle);
@@ -205,6 +210,34 @@ impl Book {
         }
         let attempt = || if self.state().fails(call) { failure } else { action() };
         self.using(call, handle, attempt).unwrap_or(failure)
+    }
+
+    /// Notes that an asynchronous event was taken or acknowledged, if it names a handle.
+    pub fn count_event(&self, element: usize, change: i64) {
+        if let Some(object) = self.state().objects.get_mut(&element) {
+            object.unacknowledged += change;
+        }
+    }
+
+    pub fn bind(&self, jetty: usize, target: usize, bind: impl FnOnce() -> i32) -> i32 {
+        let mut state = self.state();
+        let status = if state.are_live("binding", &[target]) { bind() } else { FAIL };
+        if status == 0 {
+            state.object(jetty).bound = Some(target);
+            state.object(jetty).parents.push(target);
+        }
+        status
+    }
+
+    /// A jetty that stays bound cannot be deleted, so a failure counts as a refusal.
+    pub fn unbind(&self, jetty: usize, unbind: impl FnOnce() -> i32) -> i32 {
+        let status = self.call("urma_unbind_jetty", jetty, FAIL, unbind);
+        if let Some(jetty) = self.state().objects.get_mut(&jetty) {
+            jetty.is_refused = status != 0;
+            let target = jetty.bound.take_if(|_| status == 0);
+            jetty.parents.retain(|&parent| Some(parent) != target);
+        }
+        status
     }
 
     pub fn destroy(&self, call: &'static str, handle: usize, delete: impl FnOnce() -> i32) -> i32 {

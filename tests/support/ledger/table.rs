@@ -13,6 +13,9 @@ use crate::support::raw::{ends, entries, null_with};
 use crate::support::resources::mappings;
 use crate::support::shelf::{Shelf, free_list};
 
+const SENDER_ERROR: urma_jetty_state = urma_jetty_state::URMA_JETTY_STATE_ERROR;
+const RECEIVER_ERROR: urma_jfr_state = urma_jfr_state::URMA_JFR_STATE_ERROR;
+
 static SHELF: Shelf<Book> = Shelf::new();
 
 thread_local! {
@@ -80,11 +83,11 @@ macro_rules! uses {
 }
 
 macro_rules! modifies {
-    ($call:ident($type:ty, $attr:ty)) => {
+    ($call:ident($type:ty, $attr:ty), $error_state:expr) => {
         uses!($call(queue: $type, attr: *mut $attr) else FAIL, |book, inner| {
             let mut state = book.state();
             let (jfc, _) = state.object(queue.addr()).claim.unwrap();
-            state.object(jfc).is_draining = true;
+            state.object(jfc).is_draining = (*attr).state == $error_state;
             drop(state);
             inner()
         })
@@ -106,6 +109,13 @@ macro_rules! posts {
     };
 }
 
+macro_rules! binds {
+    ($call:ident($($argument:ident: $type:ty)?)) => {
+        uses!($call(jetty: urma_jetty_t, target: *mut urma_target_jetty_t $(, $argument: $type)?)
+            else FAIL, |book, inner| book.bind(jetty.addr(), target.addr(), inner))
+    };
+}
+
 static API: LazyLock<Api> = LazyLock::new(|| Api {
     urma_init: wharfage::soft::API.urma_init,
     urma_register_log_func: wharfage::soft::API.urma_register_log_func,
@@ -116,6 +126,17 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
     urma_query_device: query_device,
     urma_create_context: create_context,
     urma_delete_context: destroys!(urma_delete_context(urma_context_t)),
+    urma_get_async_event: uses!(
+        urma_get_async_event(context: urma_context_t, event: *mut urma_async_event_t) else FAIL,
+        |book, inner| {
+            let status = inner();
+            if status == 0 {
+                book.count_event((*event).element.jfs.addr(), 1);
+            }
+            status
+        }
+    ),
+    urma_ack_async_event: ack_async_event,
 
     urma_create_jfce: creates!(urma_create_jfce() -> urma_jfce_t, Object::default()),
     urma_delete_jfce: destroys!(urma_delete_jfce(urma_jfce_t)),
@@ -143,7 +164,7 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
 
     urma_create_jfs: creates!(urma_create_jfs(config: *mut urma_jfs_cfg_t) -> urma_jfs_t,
         sender(&*config, &[])),
-    urma_modify_jfs: modifies!(urma_modify_jfs(urma_jfs_t, urma_jfs_attr_t)),
+    urma_modify_jfs: modifies!(urma_modify_jfs(urma_jfs_t, urma_jfs_attr_t), SENDER_ERROR),
     urma_flush_jfs: flushes!(urma_flush_jfs(urma_jfs_t)),
     urma_delete_jfs: destroys!(urma_delete_jfs(urma_jfs_t)),
     urma_post_jfs_wr: posts!(urma_post_jfs_wr(urma_jfs_t, urma_jfs_wr_t)),
@@ -153,13 +174,13 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
         claim: Some(((*config).jfc.addr(), (*config).depth.into())),
         ..Object::default()
     }),
-    urma_modify_jfr: modifies!(urma_modify_jfr(urma_jfr_t, urma_jfr_attr_t)),
+    urma_modify_jfr: modifies!(urma_modify_jfr(urma_jfr_t, urma_jfr_attr_t), RECEIVER_ERROR),
     urma_delete_jfr: destroys!(urma_delete_jfr(urma_jfr_t)),
     urma_post_jfr_wr: posts!(urma_post_jfr_wr(urma_jfr_t, urma_jfr_wr_t)),
 
     urma_create_jetty: creates!(urma_create_jetty(config: *mut urma_jetty_cfg_t) -> urma_jetty_t,
         sender(&(*config).jfs_cfg, &[(*config).__bindgen_anon_1.shared.jfr.addr()])),
-    urma_modify_jetty: modifies!(urma_modify_jetty(urma_jetty_t, urma_jetty_attr_t)),
+    urma_modify_jetty: modifies!(urma_modify_jetty(urma_jetty_t, urma_jetty_attr_t), SENDER_ERROR),
     urma_flush_jetty: flushes!(urma_flush_jetty(urma_jetty_t)),
     urma_delete_jetty: destroys!(urma_delete_jetty(urma_jetty_t)),
     urma_post_jetty_send_wr: posts!(urma_post_jetty_send_wr(urma_jetty_t, urma_jfs_wr_t)),
@@ -175,10 +196,36 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
         Object::default()
     ),
     urma_unimport_jfr: destroys!(urma_unimport_jfr(urma_target_jetty_t)),
+    urma_bind_jetty: binds!(urma_bind_jetty()),
+    urma_unbind_jetty: unbind_jetty,
 
+    urma_get_tp_list: uses!(
+        urma_get_tp_list(
+            context: urma_context_t, config: *mut urma_get_tp_cfg_t, count: *mut u32,
+            out: *mut urma_tp_info_t
+        ) else FAIL,
+        |book, inner| inner()
+    ),
+    urma_import_jetty_ex: creates!(
+        urma_import_jetty_ex(
+            remote: *mut urma_rjetty_t, token: *mut urma_token_t, path: *mut urma_active_tp_cfg_t
+        ) -> urma_target_jetty_t,
+        Object::default()
+    ),
+    urma_import_jfr_ex: creates!(
+        urma_import_jfr_ex(
+            remote: *mut urma_rjfr_t, token: *mut urma_token_t, path: *mut urma_active_tp_cfg_t
+        ) -> urma_target_jetty_t,
+        Object::default()
+    ),
+    urma_bind_jetty_ex: binds!(urma_bind_jetty_ex(path: *mut urma_active_tp_cfg_t)),
+
+    urma_alloc_token_id: creates!(urma_alloc_token_id() -> urma_token_id_t, Object::default()),
+    urma_free_token_id: destroys!(urma_free_token_id(urma_token_id_t)),
     urma_register_seg: creates!(urma_register_seg(config: *mut urma_seg_cfg_t) -> urma_target_seg_t, {
         let memory = mappings().into_iter().find(|mapping| mapping.address == (*config).va);
-        Object { memory, ..Object::default() }
+        let parents = [(*config).token_id.addr()].into_iter().filter(|&id| id != 0).collect();
+        Object { memory, parents, ..Object::default() }
     }),
     urma_unregister_seg: destroys!(urma_unregister_seg(urma_target_seg_t)),
     urma_import_seg: creates!(
@@ -188,7 +235,6 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
         Object::default()
     ),
     urma_unimport_seg: destroys!(urma_unimport_seg(urma_target_seg_t)),
-    ..wharfage::soft::API
 });
 
 fn sender(config: &urma_jfs_cfg_t, jfr: &[usize]) -> Object {
@@ -270,6 +316,21 @@ unsafe extern "C" fn ack_jfc(jfcs: *mut *mut urma_jfc_t, counts: *mut u32, len: 
             });
         }
     }
+}
+
+unsafe extern "C" fn ack_async_event(event: *mut urma_async_event_t) {
+    // SAFETY: the event came from the device.
+    unsafe {
+        let book = Book::of((*event).urma_ctx.cast_mut());
+        book.count_event((*event).element.jfs.addr(), -1);
+        (book.inner.urma_ack_async_event)(event);
+    }
+}
+
+unsafe extern "C" fn unbind_jetty(jetty: *mut urma_jetty_t) -> urma_status_t {
+    let book = Book::of(jetty);
+    // SAFETY: the book has checked the handle.
+    book.unbind(jetty.addr(), || unsafe { (book.inner.urma_unbind_jetty)(jetty) })
 }
 
 /// # Safety
