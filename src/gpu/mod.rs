@@ -53,3 +53,8 @@ pub use outlet::{Block, Blocks, Outlet};
 pub use program::Program;
 pub use queue::{Queue, Scope};
 pub use receiver::{Counters, Receiver, ReceiverOptions};
+
+/// Compiles the manual's code.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/gpu.md")]
+struct Manual;

@@ -1,6 +1,7 @@
 //! A queue whose frames are meant for a GPU.
 
 use std::fmt;
+use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
 use super::chunk::Shape;
@@ -27,6 +28,21 @@ pub enum Scope {
     /// The whole block.
     #[default]
     Block = 2,
+}
+
+impl FromStr for Scope {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "thread" => Ok(Self::Thread),
+            "warp" => Ok(Self::Warp),
+            "block" => Ok(Self::Block),
+            _ => Err(Error::Invalid(format!(
+                "no scope is called `{name}`: use thread, warp or block"
+            ))),
+        }
+    }
 }
 
 /// A queue that rules send frames to, for a [`Receiver`](super::Receiver) or

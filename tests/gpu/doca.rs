@@ -114,7 +114,8 @@ fn a_nic_that_laps_the_kernel_gets_no_wrong_frame_to_the_handler_and_all_are_cou
     let queue = queue_for_all(&gpu, &port);
     let frames: Vec<_> = (0..20 * DEPTH).map(numbered).collect();
     // The ring is full from the start, and every slot is filled again as soon as it is given back.
-    let mut sent = frames[..DEPTH].iter().map(|frame| sdk.inject(frame)).count() as u64;
+    assert!(frames[..DEPTH].iter().all(|frame| sdk.inject(frame) != Fate::NoRoom));
+    let mut sent = DEPTH as u64;
     let receiver = Receiver::start(&gpu, [queue], log).unwrap();
     let reader = thread::spawn(move || Log::read(&mut blocks, &stream).unwrap());
     for frame in &frames[DEPTH..] {

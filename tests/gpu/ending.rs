@@ -1,8 +1,7 @@
 //! Stopping, dropping and failing.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use wharfage::gpu::{Count, Error, Receiver, ReceiverOptions};
 use wharfage::packet::{self, Port};
@@ -117,12 +116,12 @@ fn a_failed_kernel_is_reported_to_all_who_wait() {
 #[ignore = "needs a GPU: scripts/gpu-check"]
 fn a_handler_that_does_not_return_keeps_its_memory_but_not_the_thread_that_drops_it() {
     let rig = Rig::take();
-    let gpu = rig.gpu();
-    let (receiver, mut feeders) = Receiver::fed(&gpu, 1, Trap).unwrap();
-    feeders[0].send(lend(&ethernet_frames([vec![0; 1]]))).unwrap();
-    feeders[0].flush(PATIENCE).unwrap();
-    feeders[0].send(lend(&ethernet_frames([vec![0; 14]]))).unwrap();
-    thread::sleep(Duration::from_millis(200));
+    let (gpu, options) = (rig.gpu(), ReceiverOptions::default().blocks_per_queue(1));
+    let (receiver, mut feeders) = Receiver::fed_with(&gpu, 1, Trap, &options).unwrap();
+    // The ring has four slots, so the last send returns only once the first was fetched.
+    for len in [14, 1, 1, 1, 1] {
+        feeders[0].send(lend(&ethernet_frames([vec![0; len]]))).unwrap();
+    }
     let context = std::sync::Arc::downgrade(gpu.context());
     drop((receiver, feeders, gpu));
     assert!(context.strong_count() > 0, "the drop waited, or freed what the kernel reads");
