@@ -1,8 +1,9 @@
 //! Latency and rate between two processes: `cargo bench --bench transfer -- [TEST] [--size BYTES]`.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod messages;
+mod overhead;
 mod queue;
 mod session;
 mod verbs;
@@ -52,10 +53,13 @@ struct Arguments {
     /// Have the software device use TCP, even on one host [default address: 127.0.0.1]
     #[arg(long)]
     tcp: bool,
-    /// Be the peer, under this queue name
+    /// Instead, compare the safe calls with the C calls that they make, in one process
+    #[arg(long, conflicts_with_all = ["test", "tcp", "listen", "connect"])]
+    overhead: bool,
+    /// Be the peer, at NAME or, with WHARFAGE_LISTEN and WHARFAGE_KEY, at HOST:PORT/NAME
     #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
     listen: Option<String>,
-    /// Use the peer that listens under this queue name, instead of starting one
+    /// Use the peer that listens at this address, instead of starting one
     #[arg(long, value_name = "ADDR")]
     connect: Option<String>,
     /// End with one line of JSON
@@ -229,6 +233,13 @@ fn run(arguments: &Arguments) -> Result {
         peer.arg("--tcp");
     }
     let context = device.open_on(network)?;
+    if arguments.overhead {
+        let summary = overhead::compare(&context)?;
+        if arguments.json {
+            println!("{summary}");
+        }
+        return Ok(());
+    }
     if let Some(name) = &arguments.listen {
         return serve(Session::open(context, name, false)?);
     }

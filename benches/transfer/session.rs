@@ -1,10 +1,11 @@
 //! The two sides' connection, for all that is not timed.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use wharfage::QueChan;
 use wharfage::urma::Context;
-use wharfage::{QueChan, Wait};
 
 use crate::Result;
 
@@ -15,22 +16,48 @@ pub struct Session {
     pub context: Context,
     /// Whether this side chooses the jobs and takes the time.
     pub leads: bool,
-    name: String,
-    pairs: u32,
+    addresses: Addresses,
     incoming: QueChan,
     outgoing: QueChan,
 }
 
-/// A queue in each direction. The follower listens under `name` itself.
-fn pair(context: &Context, name: &str, leads: bool, wait: Wait) -> Result<(QueChan, QueChan)> {
-    let back = format!("{name}.back");
-    let (ours, theirs) = if leads { (&*back, name) } else { (name, &*back) };
-    Ok((QueChan::listen(context, ours)?, QueChan::attach(context, theirs, wait)?))
+/// Makes addresses at which the other side can reach this one.
+struct Addresses {
+    prefix: String,
+    count: u32,
+}
+
+impl Addresses {
+    fn new(context: &Context, crosses_hosts: bool) -> Result<Self> {
+        let name = format!("transfer-{}", std::process::id());
+        let prefix = match context.network() {
+            _ if !crosses_hosts => name,
+            Some(network) => format!("{}/{name}", SocketAddr::new(network.ip(), 0)),
+            None => return Err("HOST:PORT/NAME needs WHARFAGE_LISTEN and WHARFAGE_KEY".into()),
+        };
+        Ok(Self { prefix, count: 0 })
+    }
+
+    fn next(&mut self) -> String {
+        self.count += 1;
+        format!("{}.{}", self.prefix, self.count)
+    }
 }
 
 impl Session {
-    pub fn open(context: Context, name: &str, leads: bool) -> Result<Self> {
-        let (incoming, outgoing) = pair(&context, name, leads, PATIENCE.into())?;
+    /// The follower listens at `address`, and the leader's first word is where to answer.
+    pub fn open(context: Context, address: &str, leads: bool) -> Result<Self> {
+        let mut addresses = Addresses::new(&context, address.contains('/'))?;
+        let (incoming, outgoing) = if leads {
+            let incoming = QueChan::listen(&context, &addresses.next())?;
+            let mut outgoing = QueChan::attach(&context, address, PATIENCE)?;
+            outgoing.push_timeout(incoming.address().as_bytes(), PATIENCE)?;
+            (incoming, outgoing)
+        } else {
+            let mut incoming = QueChan::listen(&context, address)?;
+            let back = incoming.dequeue()?.ok_or("the peer has left")?.to_vec();
+            (incoming, QueChan::attach(&context, str::from_utf8(&back)?, PATIENCE)?)
+        };
         // Only this thread: the library's own have started, and stay free to move.
         let allowed = sched_getaffinity(None)?;
         let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
@@ -39,13 +66,20 @@ impl Session {
             own.set(if leads { second } else { first });
             sched_setaffinity(None, &own)?;
         }
-        Ok(Self { context, leads, name: name.into(), pairs: 0, incoming, outgoing })
+        Ok(Self { context, leads, addresses, incoming, outgoing })
+    }
+
+    /// An unused address to listen at. Its port may be 0, so [`swap`](Self::swap) the listener's.
+    pub fn fresh_address(&mut self) -> String {
+        self.addresses.next()
     }
 
     /// A fresh incoming and outgoing queue.
     pub fn queues(&mut self) -> Result<(QueChan, QueChan)> {
-        self.pairs += 1;
-        pair(&self.context, &format!("{}.{}", self.name, self.pairs), self.leads, PATIENCE.into())
+        let address = self.fresh_address();
+        let incoming = QueChan::listen(&self.context, &address)?;
+        let theirs = self.swap(incoming.address().as_bytes())?;
+        Ok((incoming, QueChan::attach(&self.context, str::from_utf8(&theirs)?, PATIENCE)?))
     }
 
     pub fn tell(&mut self, bytes: &[u8]) -> Result {

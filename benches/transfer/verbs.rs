@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use wharfage::Jetty;
 use wharfage::urma::{
-    Access, Buffer, BufferPool, Completion, JettyDescriptor, Order, QueueConfig, RemoteJetty,
-    RemoteSegment, Request, Segment, SegmentDescriptor,
+    Access, Batch, Buffer, BufferPool, Completion, JettyDescriptor, Order, Piece, QueueConfig,
+    RemoteJetty, RemoteSegment, Request, Segment, SegmentDescriptor,
 };
 
 use crate::messages::{Checker, Source, pattern, stamp};
@@ -196,36 +196,40 @@ impl OneSided {
 
     /// Posts `count` READs or WRITEs of the whole message, and waits for them.
     fn stream(&mut self, count: u64, read: bool) -> Result {
+        match (self.ends.job.batch, read) {
+            (1, true) => self.post_each::<true>(count),
+            (1, false) => self.post_each::<false>(count),
+            _ => self.post_batches(count, read),
+        }?;
+        self.ends.wait_for_room(self.ends.config.send_depth)
+    }
+
+    #[inline(never)]
+    fn post_each<const READ: bool>(&mut self, mut left: u64) -> Result {
         let Self { ends, local, remote, .. } = self;
-        let (range, batch) = (local.range(0..ends.job.size), ends.job.batch);
-        let (target, interval, mut requests) =
-            (&ends.target.clone(), ends.signal_interval(), Vec::new());
-        let mut until_signal = interval;
-        for left in (0..count).rev() {
-            let mut request = if read {
-                Request::read(target, range, remote, 0)
-            } else {
-                Request::write(target, range, remote, 0)
-            };
-            let ends_batch = batch > 1 && requests.len() + 1 == batch;
-            until_signal -= 1;
-            if until_signal == 0 || left == 0 || ends_batch {
-                until_signal = interval;
-            } else {
-                request = request.unsignalled();
+        while left > 0 {
+            let run = left.min(ends.signal_interval());
+            ends.wait_for_room(run as usize)?;
+            let (range, target) = (local.range(0..ends.job.size), &ends.target);
+            let make = if READ { Request::read } else { Request::write };
+            for _ in 1..run {
+                ends.jetty.post(make(target, range, remote, 0).unsignalled())?;
             }
-            if batch == 1 {
-                ends.wait_for_room(1)?;
-                ends.jetty.post(request)?;
-                continue;
-            }
-            requests.push(request);
-            if ends_batch {
-                ends.wait_for_room(batch)?;
-                ends.jetty.post_all(&mut requests)?;
-            }
+            ends.jetty.post(make(target, range, remote, 0))?;
+            left -= run;
         }
-        ends.wait_for_room(ends.config.send_depth)
+        Ok(())
+    }
+
+    fn post_batches(&mut self, count: u64, read: bool) -> Result {
+        let Self { ends, local, remote, .. } = self;
+        let pieces = vec![Piece { local: 0, remote: 0, len: ends.job.size }; ends.job.batch];
+        for _ in 0..count / pieces.len() as u64 {
+            ends.wait_for_room(pieces.len())?;
+            let make = if read { Batch::read } else { Batch::write };
+            ends.jetty.post_batch(make(&ends.target, local, remote, &pieces))?;
+        }
+        Ok(())
     }
 
     fn ping_pong(&mut self, count: u64, leads: bool) -> Result {
