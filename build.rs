@@ -15,7 +15,8 @@ mod urma;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(fuzzing, vendor_urma, old_urma_headers, vendor_ascend)");
+    println!("cargo::rustc-check-cfg=cfg(fuzzing, vendor_urma, vendor_ascend)");
+    println!("cargo::rustc-check-cfg=cfg(urma_24_12, urma_25_12, urma_25_12_b081)");
     #[cfg(feature = "bindgen")]
     urma::build()?;
     #[cfg(all(feature = "ascend", feature = "bindgen"))]

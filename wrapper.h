@@ -1,6 +1,8 @@
 /* What bindgen reads, one interface at a time: the vendor's headers if the build was pointed at
  * them, else ours. */
-#if defined(WHARFAGE_VENDOR_URMA)
+#if defined(WHARFAGE_VENDOR_URMA_24_12)
+#include "include/urma_24_12.h"
+#elif defined(WHARFAGE_VENDOR_URMA)
 #include <urma_api.h>
 #elif defined(WHARFAGE_URMA)
 #include "include/urma.h"

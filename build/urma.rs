@@ -11,17 +11,30 @@ use bindgen::{Builder, CodegenConfig};
 pub fn build() -> Result<(), Box<dyn Error>> {
     let vendor = vendor_folder()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    write_parts(vendor.as_deref(), &out)?;
-    write_parts(None, &out.join("own"))?;
-    if vendor.is_some() {
-        println!("cargo::rustc-cfg=vendor_urma");
-        // The same marker that the loader asks of the library.
-        if !fs::read_to_string(out.join("urma_functions.rs"))?.contains("fn urma_get_rjetty(") {
-            println!("cargo::rustc-cfg=old_urma_headers");
-            println!("cargo::warning=URMA_INCLUDE_DIR holds headers older than UMDK 26.06");
-        }
-    }
-    Ok(())
+    write_parts(&own(), &out.join("own"))?;
+    let Some(folder) = vendor else { return write_parts(&own(), &out) };
+    println!("cargo::rustc-cfg=vendor_urma");
+    let older = older_layout(&fs::read_to_string(folder.join("urma_api.h"))?);
+    older.inspect(|layout| println!("cargo::rustc-cfg={layout}"));
+    let part = match older {
+        Some("urma_24_12") => "WHARFAGE_VENDOR_URMA_24_12",
+        _ => "WHARFAGE_VENDOR_URMA",
+    };
+    write_parts(&crate::bindings::builder(part).clang_arg(format!("-I{}", folder.display())), &out)
+}
+
+/// Goes by the same functions that the loader looks for in the library.
+fn older_layout(header: &str) -> Option<&'static str> {
+    let first_lacking = [
+        ("urma_import_jetty_ex(", "urma_24_12"),
+        ("urma_alloc_jfc(", "urma_25_12"),
+        ("urma_get_rjetty(", "urma_25_12_b081"),
+    ];
+    first_lacking.into_iter().find(|(function, _)| !header.contains(function)).map(|found| found.1)
+}
+
+fn own() -> Builder {
+    crate::bindings::builder("WHARFAGE_URMA")
 }
 
 fn vendor_folder() -> Result<Option<PathBuf>, String> {
@@ -34,24 +47,16 @@ fn vendor_folder() -> Result<Option<PathBuf>, String> {
     }
 }
 
-fn write_parts(vendor: Option<&Path>, out: &Path) -> Result<(), Box<dyn Error>> {
+fn write_parts(builder: &Builder, out: &Path) -> Result<(), Box<dyn Error>> {
     fs::create_dir_all(out)?;
     let parts = [
         ("urma_types.rs", CodegenConfig::TYPES | CodegenConfig::VARS),
         ("urma_functions.rs", CodegenConfig::FUNCTIONS),
     ];
     for (file, part) in parts {
-        let bindings = builder(vendor).with_codegen_config(part).generate()?;
+        let builder = builder.clone().allowlist_item("urma_.*|URMA_.*");
+        let bindings = builder.with_codegen_config(part).generate()?;
         fs::write(out.join(file), bindings.to_string())?;
     }
     Ok(())
-}
-
-fn builder(vendor: Option<&Path>) -> Builder {
-    match vendor {
-        Some(folder) => crate::bindings::builder("WHARFAGE_VENDOR_URMA")
-            .clang_arg(format!("-I{}", folder.display())),
-        None => crate::bindings::builder("WHARFAGE_URMA"),
-    }
-    .allowlist_item("urma_.*|URMA_.*")
 }

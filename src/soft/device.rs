@@ -151,11 +151,17 @@ pub(super) unsafe extern "C" fn query_device(
         max_jfs_rsge: 1,
         max_jfr_sge: MAX_RECEIVE_SGE as u32,
         max_msg_size: MAX_MESSAGE.into(),
+        #[cfg(not(urma_24_12))]
         max_read_size: MAX_TRANSFER,
+        #[cfg(not(urma_24_12))]
         max_write_size: MAX_TRANSFER,
+        #[cfg(not(urma_24_12))]
         max_cas_size: 8,
+        #[cfg(not(urma_24_12))]
         max_fetch_and_add_size: 8,
         trans_mode: (urma_transport_mode::URMA_TM_RM.0 | urma_transport_mode::URMA_TM_RC.0) as u16,
+        #[cfg(urma_24_12)]
+        max_atomic_size: 8,
         max_eid_cnt: 1,
         ..Default::default()
     };
@@ -165,19 +171,23 @@ pub(super) unsafe extern "C" fn query_device(
         dev_cap.feature.bs.set_non_pin(1);
         dev_cap.atomic_feat.bs.set_cas(1);
         dev_cap.atomic_feat.bs.set_fetch_and_add(1);
+        #[cfg(not(urma_24_12))]
         for order in [&mut dev_cap.rm_order_cap.bs, &mut dev_cap.rc_order_cap.bs] {
             order.set_ot(1);
             order.set_oi(1);
             order.set_ol(1);
         }
+        #[cfg(not(urma_24_12))]
         for paths in [&mut dev_cap.rm_tp_cap.bs, &mut dev_cap.rc_tp_cap.bs] {
             paths.set_rtp(1);
             paths.set_ctp(1);
         }
         // As on hardware, each priority carries one type of path.
-        let (reliable, compact) = dev_cap.priority_info.split_at_mut(8);
-        reliable.iter_mut().for_each(|level| level.tp_type.bs.set_rtp(1));
-        compact.iter_mut().for_each(|level| level.tp_type.bs.set_ctp(1));
+        #[cfg(not(any(urma_24_12, urma_25_12)))]
+        for (priority, level) in dev_cap.priority_info.iter_mut().enumerate() {
+            level.tp_type.bs.set_rtp((priority < 8).into());
+            level.tp_type.bs.set_ctp((priority >= 8).into());
+        }
         *out = urma_device_attr_t { dev_cap, port_cnt: 1, ..Default::default() };
         (*out).port_attr[0].state = urma_port_state::URMA_PORT_ACTIVE;
     }

@@ -216,7 +216,7 @@ pub(super) unsafe extern "C" fn bind_jetty_ex(
         {
             return libc::EPERM;
         }
-        if !check_path(path, theirs.tp_type) {
+        if !check_path(path, theirs.path_type()) {
             return libc::EINVAL;
         }
         if !(*jetty).remote_jetty.is_null() {

@@ -98,7 +98,7 @@ pub(super) unsafe extern "C" fn register_seg(
     urma_ctx: *mut urma_context_t,
     config: *mut urma_seg_cfg_t,
 ) -> *mut urma_target_seg_t {
-    const READ_WRITE: u32 = URMA_ACCESS_READ | URMA_ACCESS_WRITE;
+    const READ_WRITE: u32 = ACCESS_READ_WRITE;
     // SAFETY: URMA requires valid pointers, of which the token id's may be null. The flags are
     // plain bits.
     let (node, config, flags, token_id) = unsafe {

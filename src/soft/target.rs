@@ -74,7 +74,7 @@ unsafe fn import(
     // SAFETY: the caller vouches for the pointers, and the flags are plain bits.
     object::create(|| unsafe {
         let node = object::state(public.urma_ctx);
-        require(check_path(path, public.tp_type))?;
+        require(check_path(path, public.path_type()))?;
         flag.bs.set_order_type(resolve_order(public.trans_mode, flag.bs.order_type())?);
         public.flag = *flag;
         if public.id.uasid == 0 {
@@ -105,10 +105,9 @@ pub(super) unsafe extern "C" fn import_jetty_ex(
 ) -> *mut urma_target_jetty_t {
     // SAFETY: URMA requires valid pointers.
     unsafe {
-        let urma_rjetty_t { jetty_id: id, trans_mode, type_, tp_type, .. } = *remote;
-        let public =
-            urma_target_jetty_t { urma_ctx, id, trans_mode, type_, tp_type, ..Default::default() };
-        import(public, &mut (*remote).flag, token, path)
+        let urma_rjetty_t { jetty_id: id, trans_mode, type_, .. } = *remote;
+        let public = urma_target_jetty_t { urma_ctx, id, trans_mode, type_, ..Default::default() };
+        import(public.with_path_type((*remote).path_type()), &mut (*remote).flag, token, path)
     }
 }
 
@@ -129,10 +128,9 @@ pub(super) unsafe extern "C" fn import_jfr_ex(
 ) -> *mut urma_target_jetty_t {
     // SAFETY: URMA requires valid pointers.
     unsafe {
-        let urma_rjfr_t { jfr_id: id, trans_mode, tp_type, .. } = *remote;
-        let public =
-            urma_target_jetty_t { urma_ctx, id, trans_mode, tp_type, ..Default::default() };
-        import(public, &mut (*remote).flag, token, path)
+        let urma_rjfr_t { jfr_id: id, trans_mode, .. } = *remote;
+        let public = urma_target_jetty_t { urma_ctx, id, trans_mode, ..Default::default() };
+        import(public.with_path_type((*remote).path_type()), &mut (*remote).flag, token, path)
     }
 }
 

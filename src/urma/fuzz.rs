@@ -70,6 +70,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg(not(any(urma_24_12, urma_25_12, urma_25_12_b081)))]
     fn no_descriptor_makes_the_library_read_beyond_a_segment() {
         let bytes = [&b"wSG\x01"[..], &[0xff; SegmentDescriptor::LEN - 4]].concat();
         // SAFETY: the flags are plain bits.

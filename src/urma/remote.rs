@@ -59,14 +59,14 @@ impl Context {
     ) -> Result<RemoteJetty> {
         let (api, context, mode) = (self.api(), self.as_raw(), descriptor.mode());
         let (id, token) = (descriptor.raw_id(), &mut descriptor.token().raw());
-        let mut bits = urma_import_jetty_flag__bindgen_ty_1::default();
-        bits.set_token_policy(descriptor.token_policy());
-        let (flag, trans_mode) = (urma_import_jetty_flag_t { bs: bits }, mode.raw());
+        let (mut flag, trans_mode) = (urma_import_jetty_flag_t::default(), mode.raw());
+        // SAFETY: the flags are plain bits.
+        unsafe { flag.bs.set_token_policy(descriptor.token_policy()) };
         let type_ = urma_target_type::URMA_JETTY;
-        let mut jetty =
-            urma_rjetty_t { jetty_id: id, trans_mode, type_, flag, ..Default::default() };
-        let mut jfr = urma_rjfr_t { jfr_id: id, trans_mode, flag, ..Default::default() };
-        (jetty.tp_type, jfr.tp_type) = (kind.raw(), kind.raw());
+        let jetty = urma_rjetty_t { jetty_id: id, trans_mode, type_, flag, ..Default::default() };
+        let jfr = urma_rjfr_t { jfr_id: id, trans_mode, flag, ..Default::default() };
+        let (mut jetty, mut jfr) =
+            (jetty.with_path_type(kind.raw()), jfr.with_path_type(kind.raw()));
         let unimport_jetty = ("urma_unimport_jetty", api.urma_unimport_jetty);
         let unimport_jfr = ("urma_unimport_jfr", api.urma_unimport_jfr);
         let parent = self.clone();

@@ -123,8 +123,8 @@ impl Segment {
         bits.set_access(match access {
             Access::Local => URMA_ACCESS_LOCAL_ONLY,
             Access::Read => URMA_ACCESS_READ,
-            Access::ReadWrite => URMA_ACCESS_READ | URMA_ACCESS_WRITE,
-            Access::Atomic => URMA_ACCESS_READ | URMA_ACCESS_WRITE | URMA_ACCESS_ATOMIC,
+            Access::ReadWrite => ACCESS_READ_WRITE,
+            Access::Atomic => ACCESS_READ_WRITE | URMA_ACCESS_ATOMIC,
         });
         let mut config = urma_seg_cfg_t {
             va: extent.address as u64,

@@ -123,7 +123,7 @@ fn a_chosen_path_serves_the_queues_whose_priority_carries_it() {
                 let [near, far] = &mut ends;
                 // SAFETY: the handles are live.
                 let (used, is_ctp) = unsafe {
-                    let is_ctp = (*targets[0].as_raw()).tp_type
+                    let is_ctp = (*targets[0].as_raw()).path_type()
                         == wharfage::sys::urma::urma_tp_type::URMA_CTP;
                     ((*near.jetty.as_raw()).jetty_cfg.jfs_cfg.priority, is_ctp)
                 };

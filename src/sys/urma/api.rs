@@ -4,8 +4,43 @@ use std::ffi::c_int;
 
 use libloading::Library;
 
-use super::functions;
 use super::types::*;
+use super::{Layout, functions};
+
+/// What stands in for a function that this build's layout is too old to have.
+fn stand_in(name: &str) -> Option<*const ()> {
+    type Any = *mut std::ffi::c_void;
+    extern "C" fn no_list(_: Any, _: Any, _: Any, _: Any) -> urma_status_t {
+        libc::EOPNOTSUPP
+    }
+    extern "C" fn no_binding(_: Any, _: Any, _: Any) -> urma_status_t {
+        libc::EOPNOTSUPP
+    }
+    extern "C" fn no_import(_: Any, _: Any, _: Any, _: Any) -> Any {
+        // SAFETY: the location is this thread's `errno`.
+        unsafe { *libc::__errno_location() = libc::EOPNOTSUPP };
+        std::ptr::null_mut()
+    }
+    match name {
+        _ if Layout::BUILT != Layout::V24_12 => None,
+        "urma_get_tp_list" => Some(no_list as _),
+        "urma_bind_jetty_ex" => Some(no_binding as _),
+        "urma_import_jetty_ex" | "urma_import_jfr_ex" => Some(no_import as _),
+        _ => None,
+    }
+}
+
+/// # Safety
+/// `F` must be the type of a pointer to the function of this name.
+unsafe fn function<F: Copy>(library: &Library, name: &'static str) -> Result<F, &'static str> {
+    // SAFETY: the caller vouches for the type, and a stand-in takes as many pointers.
+    unsafe {
+        match stand_in(name) {
+            Some(address) => Ok(std::mem::transmute_copy(&address)),
+            None => library.get(name).map(|symbol| *symbol).map_err(|_| name),
+        }
+    }
+}
 
 macro_rules! table {
     ($(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
@@ -28,8 +63,7 @@ macro_rules! table {
             pub(super) unsafe fn resolve(library: &Library) -> Result<Self, &'static str> {
                 Ok(Self {
                     // SAFETY: the caller vouches for the signatures.
-                    $($name: *unsafe { library.get(stringify!($name)) }
-                        .map_err(|_| stringify!($name))?,)*
+                    $($name: unsafe { function(library, stringify!($name)) }?,)*
                 })
             }
         }

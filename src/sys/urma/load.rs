@@ -4,13 +4,10 @@ use std::error::Error as _;
 
 use libloading::Library;
 
-use super::Api;
+use super::{Api, Layout};
 
 /// The name under which the dynamic loader finds URMA.
 pub const LIBRARY: &str = "liburma.so.0";
-
-/// The soname never changes, but the layouts do. This symbol came with the ones that we declare.
-const LAYOUT_MARKER: &str = "urma_get_rjetty";
 
 /// Why URMA could not be loaded.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -27,7 +24,18 @@ pub enum LoadError {
         /// The loader's words.
         reason: String,
     },
-    /// The library is not one whose layouts this build knows.
+    /// The library is from a release whose structs differ from this build's.
+    #[error(
+        "{library} has the layout of {found}, and this build that of {}: rebuild with {}",
+        Layout::BUILT, found.rebuild()
+    )]
+    OtherLayout {
+        /// The name or path that was asked for.
+        library: String,
+        /// Its layout.
+        found: Layout,
+    },
+    /// The library lacks a function that every known release has.
     #[error("{library} lacks {symbol}, so its ABI is unknown: install UMDK 26.06 or later")]
     UnknownAbi {
         /// The name or path that was asked for.
@@ -35,12 +43,6 @@ pub enum LoadError {
         /// The first missing symbol.
         symbol: &'static str,
     },
-    /// This build has the layouts of a UMDK that is too old, so no library is safe to call.
-    #[error(
-        "wharfage was built on URMA headers older than UMDK 26.06: rebuild with URMA_INCLUDE_DIR \
-         unset, or set to newer ones"
-    )]
-    OldHeaders,
 }
 
 /// Loads URMA from a name such as [`LIBRARY`], or from a path. It is never unloaded.
@@ -48,9 +50,6 @@ pub enum LoadError {
 /// # Safety
 /// Loading runs the library's initialisers, and its functions must be URMA's.
 pub unsafe fn load(library: &str) -> Result<Api, LoadError> {
-    if cfg!(old_urma_headers) {
-        return Err(LoadError::OldHeaders);
-    }
     // SAFETY: the caller vouches for the library.
     let loaded = unsafe { Library::new(library) }.map_err(|error| LoadError::Missing {
         library: library.to_owned(),
@@ -58,9 +57,14 @@ pub unsafe fn load(library: &str) -> Result<Api, LoadError> {
     })?;
     let loaded = std::mem::ManuallyDrop::new(loaded);
     let unknown = |symbol| LoadError::UnknownAbi { library: library.to_owned(), symbol };
-    // SAFETY: the symbol is only looked up.
-    if unsafe { loaded.get::<*const ()>(LAYOUT_MARKER) }.is_err() {
-        return Err(unknown(LAYOUT_MARKER));
+    // SAFETY: the symbols are only looked up.
+    let has_symbol = |name: &str| unsafe { loaded.get::<*const ()>(name) }.is_ok();
+    if !has_symbol("urma_init") {
+        return Err(unknown("urma_init"));
+    }
+    let found = Layout::of_library(has_symbol);
+    if found != Layout::BUILT {
+        return Err(LoadError::OtherLayout { library: library.to_owned(), found });
     }
     // SAFETY: the layouts are the library's, and it stays loaded.
     unsafe { Api::resolve(&loaded) }.map_err(unknown)

@@ -5,6 +5,7 @@ mod layout;
 mod load;
 
 pub use api::Api;
+pub use layout::{ACCESS_READ_WRITE, Layout};
 pub use load::{LIBRARY, LoadError, load};
 pub use types::*;
 
