@@ -13,6 +13,7 @@ mod memory;
 mod net;
 pub mod packet;
 pub mod queue;
+pub mod ring;
 pub mod soft;
 mod sync;
 pub mod sys;

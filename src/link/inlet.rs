@@ -134,6 +134,11 @@ impl Inlet {
         self.lane.word(self.geometry.tail_word()).load(Acquire)
     }
 
+    /// An aligned word that the sender may be writing. It has not been checked.
+    pub fn word(&self, offset: usize) -> u64 {
+        self.lane.word(offset).load(Acquire)
+    }
+
     /// Lends bytes that are published, and not yet given back.
     #[inline(always)]
     pub fn bytes(&self, offset: usize, len: usize) -> &[u8] {

@@ -38,6 +38,8 @@ type Admit = Box<dyn FnMut(&[u8]) -> Result<Terms> + Send>;
 /// Where the links for one name wait for the application.
 struct Lobby {
     protocol: Protocol,
+    /// Whether it turns callers away while one link waits.
+    is_for_one: bool,
     /// `None` once the listener has gone. Locked while a link is being made.
     host: Mutex<Option<(Admit, Poller)>>,
     waiting: Mutex<Vec<Link>>,
@@ -51,6 +53,9 @@ impl Lobby {
         let Some((admit, poller)) = &mut *host else { return Ok(None) };
         if theirs.lane.is_none() && theirs.source.is_none() {
             return Err(Error::Protocol("a link without a lane"));
+        }
+        if self.is_for_one && self.has_waiting.load(Acquire) {
+            return Err(Listener::TAKEN);
         }
         if lock(&self.waiting).len() >= MAX_WAITING {
             return Err(Error::Invalid("1024 peers are waiting for the listener to make a call"));
@@ -229,6 +234,8 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
+    pub const TAKEN: Error = Error::Invalid("it takes one peer, and has one");
+
     /// Listens at `address`. The agent shows `admit` each caller's greeting; an error refuses it.
     pub fn bind(
         poller: &Poller,
@@ -236,9 +243,30 @@ impl Listener {
         protocol: Protocol,
         admit: impl FnMut(&[u8]) -> Result<Terms> + Send + 'static,
     ) -> Result<Self> {
+        Self::open(poller, address, protocol, Box::new(admit), false)
+    }
+
+    /// Like [`bind`](Self::bind), but refuses callers while one waits to be accepted.
+    pub fn bind_for_one(
+        poller: &Poller,
+        address: &Address,
+        protocol: Protocol,
+        admit: impl FnMut(&[u8]) -> Result<Terms> + Send + 'static,
+    ) -> Result<Self> {
+        Self::open(poller, address, protocol, Box::new(admit), true)
+    }
+
+    fn open(
+        poller: &Poller,
+        address: &Address,
+        protocol: Protocol,
+        admit: Admit,
+        is_for_one: bool,
+    ) -> Result<Self> {
         let lobby = Arc::new(Lobby {
             protocol,
-            host: Mutex::new(Some((Box::new(admit), poller.clone()))),
+            is_for_one,
+            host: Mutex::new(Some((admit, poller.clone()))),
             waiting: Mutex::default(),
             has_waiting: AtomicBool::new(false),
         });

@@ -17,7 +17,6 @@ mod outgoing;
 mod owner;
 mod producer;
 mod protocol;
-mod respite;
 mod slot;
 mod stats;
 mod store;

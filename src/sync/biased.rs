@@ -4,6 +4,7 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence};
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
@@ -119,8 +120,12 @@ impl<T> BiasedLock<T> {
         let _contended = self.biased.then(|| {
             self.contended.store(true, Relaxed);
             heavy_barrier();
+            let since = Instant::now();
             while self.owner_inside.load(Acquire) {
-                std::thread::yield_now();
+                // This thread may have taken the owner's core, and a yield would come straight back.
+                if since.elapsed() > Duration::from_micros(2) {
+                    std::thread::sleep(Duration::from_micros(20));
+                }
             }
             Clear(&self.contended)
         });

@@ -85,6 +85,8 @@ impl Streamed {
 struct Latest {
     send: u64,
     message: u64,
+    /// A READ or atomic, whose result a later request may take as its source.
+    fetch: u64,
     streamed: Streamed,
     streamed_on_this_host: Streamed,
 }
@@ -241,6 +243,7 @@ impl State {
         // On one host, requests keep their order whichever way each has to go.
         let is_near = peer.neighbour().is_some();
         (request.is_strong() && pending(latest.send))
+            || (request.is_ordered() && pending(latest.fetch))
             || (request.is_ordered() && pending(latest.streamed.apart_from(own_stream)))
             || (is_near && pending(latest.streamed_on_this_host.apart_from(own_stream)))
             || (is_near && streamed && pending(latest.message))
@@ -290,6 +293,9 @@ impl State {
         last: bool,
     ) -> Start {
         let peer = &request.target().peer;
+        if request.fetches() {
+            self.latest.fetch = number;
+        }
         self.latest.streamed.note(Arc::as_ptr(peer).addr(), number);
         if peer.neighbour().is_some() {
             self.latest.streamed_on_this_host.note(Arc::as_ptr(peer).addr(), number);

@@ -66,6 +66,8 @@ struct State {
     is_full: bool,
     is_corked: bool,
     is_listed: bool,
+    /// Whether we have stopped sending, so that the peer will hang up.
+    is_closing: bool,
     posted_since_poll: bool,
     last_send: Instant,
     burst: u32,
@@ -97,6 +99,7 @@ impl Outgoing {
             is_full: false,
             is_corked: false,
             is_listed: false,
+            is_closing: false,
             posted_since_poll: false,
             last_send: Instant::now(),
             burst: 0,
@@ -257,7 +260,7 @@ impl Outgoing {
         if state.settled < state.posted {
             state.ask();
             state.send();
-            state.output = Output::default();
+            (state.output, state.is_closing) = (Output::default(), true);
             state.line.iter().for_each(|line| _ = shutdown(line, Shutdown::Write));
         }
     }
@@ -280,7 +283,7 @@ impl Outgoing {
 
     /// After this, no memory of the requests is touched.
     fn end(&self, state: &mut State, status: urma_cr_status) {
-        state.ended.get_or_insert(status);
+        state.ended.get_or_insert(if state.is_closing { FLUSHED } else { status });
         (state.output, state.fetches) = Default::default();
         let Some(line) = state.line.take() else { return };
         if state.settled < state.posted {

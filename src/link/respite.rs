@@ -15,7 +15,7 @@ const FAST_ITEM_NS: u64 = 250;
 const COOL_DOWN: u32 = 16;
 
 #[derive(Default)]
-pub(super) struct Respite {
+pub(crate) struct Respite {
     /// The items taken since the queue was last empty.
     run: u64,
     last_run: u64,
@@ -28,6 +28,11 @@ impl Respite {
     #[inline(always)]
     pub fn count(&mut self, len: usize) {
         self.run += 1 + len as u64 / 256;
+    }
+
+    /// Takes over what `other` has counted.
+    pub fn absorb(&mut self, other: &mut Self) {
+        self.run += std::mem::take(&mut other.run);
     }
 
     /// Call when the queue is found empty. True if it stayed away, so that it is time to look again.
