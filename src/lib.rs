@@ -30,6 +30,7 @@ pub use urma::Jetty;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/queue.md")]
+#[doc = include_str!("../docs/ring.md")]
 #[doc = include_str!("../docs/urma.md")]
 struct Manual;
 

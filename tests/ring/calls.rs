@@ -19,7 +19,9 @@ fn a_ring_holds_exactly_its_capacity() {
         for seed in 0..3 {
             writer.set_wait(PATIENCE);
             assert_eq!(writer.write(&pattern(seed, capacity)).unwrap(), capacity);
-            for (wait, kind) in [(Wait::No, ErrorKind::WouldBlock), (MOMENT.into(), ErrorKind::TimedOut)] {
+            for (wait, kind) in
+                [(Wait::No, ErrorKind::WouldBlock), (MOMENT.into(), ErrorKind::TimedOut)]
+            {
                 writer.set_wait(wait);
                 assert_eq!(writer.write(b"x").unwrap_err().kind(), kind);
             }
@@ -47,12 +49,21 @@ fn what_is_past_a_limit_is_refused() {
     for capacity in [0, MIN_CAPACITY - 1, MAX_CAPACITY + 1] {
         let options = RingOptions::default().capacity(capacity);
         assert_is!(Reader::listen_with(&context, &unique_name(), &options), Err(Error::Invalid(_)));
-        assert_is!(Collector::listen_with(&context, &unique_name(), &options), Err(Error::Invalid(_)));
+        assert_is!(
+            Collector::listen_with(&context, &unique_name(), &options),
+            Err(Error::Invalid(_))
+        );
     }
     let mut reader = listen(&device(), 4096);
-    let labelled = |len| WriterOptions::default().when_full(WhenFull::Drop).label("é".repeat(64) + &"x".repeat(len));
-    assert_is!(Writer::connect_with(&context, reader.address(), &labelled(1), PATIENCE), Err(Error::Invalid(_)));
-    let mut writer = Writer::connect_with(&context, reader.address(), &labelled(0), PATIENCE).unwrap();
+    let labelled = |len| {
+        WriterOptions::default().when_full(WhenFull::Drop).label("é".repeat(64) + &"x".repeat(len))
+    };
+    assert_is!(
+        Writer::connect_with(&context, reader.address(), &labelled(1), PATIENCE),
+        Err(Error::Invalid(_))
+    );
+    let mut writer =
+        Writer::connect_with(&context, reader.address(), &labelled(0), PATIENCE).unwrap();
     assert_eq!(writer.write(&[1; 2049]).unwrap_err().kind(), ErrorKind::InvalidInput);
     assert_eq!(writer.write(&[2; 2048]).unwrap(), 2048);
     assert_eq!(reader.fill(PATIENCE).unwrap(), [2; 2048]);
@@ -83,7 +94,10 @@ fn formatted_lines_are_dropped_whole() {
     let lines: Vec<_> = reader.by_ref().lines().map(Result::unwrap).collect();
     assert!(lines.iter().enumerate().all(|(number, line)| *line == format!("{number} of 1000")));
     let Loss { offset, records, .. } = reader.take_loss().unwrap();
-    assert_eq!((offset, records, reader.take_loss()), (reader.position(), 1000 - lines.len() as u64, None));
+    assert_eq!(
+        (offset, records, reader.take_loss()),
+        (reader.position(), 1000 - lines.len() as u64, None)
+    );
 }
 
 #[test]
@@ -114,13 +128,21 @@ fn sleeping_ends_wake_each_other() {
     on_each_transport(|_| {
         let (mut reader, context) = (listen(&device(), 4096), device().open().unwrap());
         let (address, mut writer) = (reader.address().to_owned(), None);
-        let come = || writer.insert(connect(&context, &address, WhenFull::Block)).write_all(&[1; 4096]).unwrap();
+        let come = || {
+            writer
+                .insert(connect(&context, &address, WhenFull::Block))
+                .write_all(&[1; 4096])
+                .unwrap()
+        };
         assert_eq!(woken_by(come, || reader.fill(PATIENCE).unwrap().len()), 4096);
         let mut writer = writer.unwrap();
         // Far less than is reported unasked.
         woken_by(|| reader.consume(1), || writer.write_all(&[2]).unwrap());
         reader.read_exact(&mut [0; 4096]).unwrap();
-        assert_eq!(woken_by(|| writer.write_all(&[3]).unwrap(), || reader.fill(PATIENCE).unwrap()[0]), 3);
+        assert_eq!(
+            woken_by(|| writer.write_all(&[3]).unwrap(), || reader.fill(PATIENCE).unwrap()[0]),
+            3
+        );
         reader.consume(1);
         assert!(woken_by(|| drop(writer), || reader.fill(PATIENCE).unwrap().is_empty()));
     });

@@ -13,7 +13,8 @@ use crate::{assert_is, connect, listen, ring};
 fn all_that_was_written_outlives_the_writer_s_process() {
     on_each_transport(|_| {
         let mut peer = Peer::spawn(|line| {
-            let mut writer = connect(&device().open().unwrap(), &line.receive_text(), WhenFull::Block);
+            let mut writer =
+                connect(&device().open().unwrap(), &line.receive_text(), WhenFull::Block);
             writer.write_all(&pattern(1, 3 << 20)).unwrap();
         });
         let (mut reader, mut bytes) = (listen(&device(), 4 << 20), Vec::new());
@@ -31,7 +32,8 @@ fn a_killed_writer_is_an_error_after_its_last_whole_write() {
     on_each_transport(|_| {
         for round in 1..5 {
             let mut peer = Peer::spawn(|line| {
-                let mut writer = connect(&device().open().unwrap(), &line.receive_text(), WhenFull::Block);
+                let mut writer =
+                    connect(&device().open().unwrap(), &line.receive_text(), WhenFull::Block);
                 (0..).for_each(|number: u64| writer.write_all(&[number as u8; RECORD]).unwrap());
             });
             let (mut reader, mut bytes) = (listen(&device(), 100_000), vec![0; round * 200_000]);
@@ -52,7 +54,9 @@ fn a_writer_that_panics_is_lost_not_finished() {
     let (mut reader, mut writer) = ring(&device(), 4096, WhenFull::Block);
     writer.write_all(b"whole").unwrap();
     writer.flush().unwrap();
-    let panicked = std::thread::spawn(move || writer.write_with(9, |_| std::panic::resume_unwind(Box::new(()))));
+    let panicked = std::thread::spawn(move || {
+        writer.write_with(9, |_| std::panic::resume_unwind(Box::new(())))
+    });
     assert!(panicked.join().is_err());
     let mut bytes = Vec::new();
     assert_eq!(reader.read_to_end(&mut bytes).unwrap_err().kind(), ErrorKind::ConnectionReset);
@@ -75,23 +79,17 @@ fn a_writer_learns_that_its_reader_has_gone() {
 #[test]
 fn a_position_outside_the_ring_ends_only_that_ring() {
     for position in [4096 + 7, 4, u64::MAX] {
-        alone(|| {
-            let before = Resources::now();
-            let (mut reader, mut writer) = ring(&device(), 4096, WhenFull::Block);
-            writer.write_all(b"hello!").unwrap();
-            reader.read_exact(&mut [0; 6]).unwrap();
-            // Only the lane has the position 6 at this place, behind its 4 KiB.
-            let tail = |it: &Mapping| (it.address + 4096 + 128 + 256) as *mut u64;
-            let is_long = |it: &&Mapping| it.len > 4096;
-            // SAFETY: the word is inside each mapping, and one that holds 6 is the writable lane's.
-            unsafe {
-                let mappings = Resources::now().since(&before).mappings;
-                mappings.iter().filter(is_long).map(tail).find(|it| it.read_volatile() == 6).unwrap().write_volatile(position);
-            }
-            assert_is!(reader.fill(Wait::No), Err(Error::Protocol(_)));
-            writer.write_all(b"more").unwrap();
-            assert_is!(reader.fill(Wait::No), Err(Error::Protocol(_)));
-        });
+        let (mut reader, mut writer) = ring(&device(), 4096, WhenFull::Block);
+        writer.write_all(b"hello!").unwrap();
+        // The writer's position is this far from the start of a 4 KiB ring.
+        let tail =
+            (reader.fill(PATIENCE).unwrap().as_ptr().expose_provenance() + 4096 + 384) as *mut u64;
+        reader.consume(6);
+        // SAFETY: the word is in the ring's segment, which peers write at any time.
+        assert_eq!(unsafe { tail.replace(position) }, 6);
+        assert_is!(reader.fill(Wait::No), Err(Error::Protocol(_)));
+        writer.write_all(b"more").unwrap();
+        assert_is!(reader.fill(Wait::No), Err(Error::Protocol(_)));
     }
 }
 
@@ -99,7 +97,8 @@ fn a_position_outside_the_ring_ends_only_that_ring() {
 fn rings_leave_nothing_behind_and_a_forked_child_leaves_them_alone() {
     alone(|| {
         let before = Resources::now();
-        let (mut reader, mut writer) = drop_in_a_fork(ring(&device(), 4096, WhenFull::Drop), || true);
+        let (mut reader, mut writer) =
+            drop_in_a_fork(ring(&device(), 4096, WhenFull::Drop), || true);
         writer.write_all(b"still here").unwrap();
         assert_eq!(reader.fill(PATIENCE).unwrap(), b"still here");
         drop((reader, writer));

@@ -27,7 +27,8 @@ fn connect(context: &Context, address: &str, when_full: WhenFull) -> Writer {
 
 fn listen(device: &Device, capacity: usize) -> Reader {
     let options = RingOptions::default().capacity(capacity);
-    let mut reader = Reader::listen_with(&device.open().unwrap(), &unique_name(), &options).unwrap();
+    let mut reader =
+        Reader::listen_with(&device.open().unwrap(), &unique_name(), &options).unwrap();
     reader.set_wait(PATIENCE);
     reader
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{ErrorKind, IoSlice, Read, Write};
+use std::time::Instant;
 
 use wharfage::Wait;
 use wharfage::ring::{Error, Reader, WhenFull, Writer};
@@ -29,7 +30,8 @@ impl Model {
             0 => writer.write(&record),
             1 => writer.write_vectored(&[&record[..cut], &[], &record[cut..]].map(IoSlice::new)),
             _ => {
-                let written = writer.write_with(record.len(), |place| place.copy_from_slice(&record));
+                let written =
+                    writer.write_with(record.len(), |place| place.copy_from_slice(&record));
                 written.map(|_| record.len()).map_err(Into::into)
             }
         };
@@ -49,7 +51,8 @@ impl Model {
 
     /// False at the end of the stream.
     fn read(&mut self, reader: &mut Reader, most: usize, wait: Wait) -> bool {
-        let (start, found) = (reader.position(), reader.fill(wait).map(|it| it[..it.len().min(most)].to_vec()));
+        let (start, found) =
+            (reader.position(), reader.fill(wait).map(|it| it[..it.len().min(most)].to_vec()));
         while let Some(loss) = reader.take_loss() {
             assert_eq!(loss.offset, start);
             let told = self.reported.entry(loss.offset).or_default();
@@ -62,18 +65,27 @@ impl Model {
         assert!(self.unread.drain(..bytes.len()).eq(bytes.iter().copied()), "at {start}");
         if !bytes.is_empty() {
             assert_eq!(self.dropped.range(start + 1..start + bytes.len() as u64).next(), None);
-            assert_eq!(self.reported.get(&start), self.dropped.get(&start), "a loss comes before what follows it");
+            assert_eq!(
+                self.reported.get(&start),
+                self.dropped.get(&start),
+                "a loss comes before what follows it"
+            );
         }
         reader.consume(bytes.len());
         !bytes.is_empty()
     }
 }
 
-fn run(device: &Device, seed: u64, when_full: WhenFull, steps: u32) {
+fn run(device: &Device, seed: u64, when_full: WhenFull, laps: u64) {
     let mut dice = fastrand::Rng::with_seed(seed);
     let capacity = [4096, 4097, 10_007][dice.usize(..3)];
-    let ((mut reader, mut writer), mut model) = (ring(device, capacity, when_full), Model::default());
-    for _ in 0..steps / 20 {
+    let ((mut reader, mut writer), mut model) =
+        (ring(device, capacity, when_full), Model::default());
+    let deadline = Instant::now() + 3 * PATIENCE;
+    while model.written < laps * capacity as u64
+        || when_full == WhenFull::Drop && model.dropped.len() < 3
+    {
+        assert!(Instant::now() < deadline, "it has got stuck");
         // Spells in which one side is faster fill the ring and empty it.
         let odds = [1, 5, 9][dice.usize(..3)];
         writer.set_wait(Wait::No);
@@ -93,16 +105,15 @@ fn run(device: &Device, seed: u64, when_full: WhenFull, steps: u32) {
     writer.close().unwrap();
     while model.read(&mut reader, usize::MAX, PATIENCE.into()) {}
     assert_eq!((model.unread.len(), &model.reported, reader.lost()), (0, &model.dropped, lost));
-    assert!(model.written > 2 * capacity as u64, "it hardly ran");
     assert_eq!(model.dropped.is_empty(), when_full == WhenFull::Block);
 }
 
 fn scripts(when_full: WhenFull) {
     on_each_transport(|transport| {
         if transport != Transport::NoProcessVm {
-            run(&Device::preferred().unwrap(), 9, when_full, 20_000);
-            on_each_device(|device| run(device, 10, when_full, 600));
-            with_errors(6, |device, seed| run(device, seed, when_full, 400));
+            run(&Device::preferred().unwrap(), 9, when_full, 300);
+            on_each_device(|device| run(device, 10, when_full, 8));
+            with_errors(6, |device, seed| run(device, seed, when_full, 5));
         }
     });
 }
@@ -119,7 +130,8 @@ fn a_ring_that_drops_accounts_for_every_record() {
 
 /// Both ends wait for each other, on threads of their own.
 fn stream(device: &Device, seed: u64, capacity: usize, len: usize) {
-    let ((mut reader, mut writer), bytes) = (ring(device, capacity, WhenFull::Block), pattern(seed, len));
+    let ((mut reader, mut writer), bytes) =
+        (ring(device, capacity, WhenFull::Block), pattern(seed, len));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let (mut dice, mut rest) = (fastrand::Rng::with_seed(seed), &bytes[..]);
