@@ -5,6 +5,7 @@
 mod messages;
 mod overhead;
 mod queue;
+mod ring;
 mod session;
 mod verbs;
 
@@ -30,6 +31,7 @@ enum Test {
     ReadBw,
     QueueLat,
     QueueBw,
+    RingBw,
 }
 
 /// Measures transfers between two processes, and checks what arrives.
@@ -86,6 +88,7 @@ impl Job {
     fn prepare(self, session: &mut Session) -> Result<Round> {
         match self.test {
             Test::QueueLat | Test::QueueBw => queue::prepare(self, session),
+            Test::RingBw => ring::prepare(self, session),
             _ => verbs::prepare(self, session),
         }
     }
@@ -198,6 +201,7 @@ fn run_jobs(arguments: &Arguments, mut session: Session) -> Result {
             Test::WriteLat | Test::WriteBw => (limits.max_write, test == Test::WriteBw),
             Test::ReadLat | Test::ReadBw => (limits.max_read, test == Test::ReadBw),
             Test::QueueLat | Test::QueueBw => (wharfage::queue::MAX_ITEM, test == Test::QueueBw),
+            Test::RingBw => (ring::MAX_SIZE, false),
         };
         let batch = if is_rate { arguments.batch.into() } else { 1 };
         let job = Job { test, size, batch, read_all: arguments.read_all };
