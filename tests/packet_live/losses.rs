@@ -111,7 +111,9 @@ fn stopping_delivers_what_has_arrived(backend: Backend) {
     let lab = Lab::new();
     let port = near(backend).open().unwrap();
     let mut queue = catch_all(&port);
-    lab.wire().send_all(std::iter::repeat_n(udp4(1, 2), 100));
+    // Closing a wire takes long enough for the frames to be steered before the stop.
+    let wire = lab.wire();
+    wire.send_all(std::iter::repeat_n(udp4(1, 2), 100));
     port.stop();
     assert_eq!(count_to_end(&mut queue), 100);
 
