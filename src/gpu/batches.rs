@@ -1,13 +1,11 @@
 //! Frames in GPU memory, a batch at a time, for the caller's own kernels.
 
-use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::{fmt, thread};
 
-use cudarc::driver::{
-    CudaEvent, CudaFunction, CudaSlice, CudaStream, CudaView, DevicePtrMut, result,
-};
+use cudarc::driver::{CudaEvent, CudaFunction, CudaSlice, CudaStream, DevicePtrMut, result};
 
 use super::chunk::{self, Packer, Shape};
 use super::error::During;
@@ -17,7 +15,7 @@ use super::queue::{Kind, NicQueue};
 use super::readers::{Readers, Reads};
 use super::receiver::DEFAULT_LEASE;
 use super::waiting::{DROP_WAIT, has_settled, poll_until};
-use super::{Error, Gpu, Program, Queue, Result, kernel};
+use super::{Batch, Error, Gpu, Program, Queue, Result, kernel};
 use crate::Wait;
 use crate::packet::RxQueue;
 
@@ -49,7 +47,8 @@ impl Slot {
 
 /// Bursts are packed in pinned memory, which the GPU's copy engine reads.
 struct FromHost {
-    queue: RxQueue,
+    /// Closed by the drop, even if the rest must wait.
+    queue: Option<RxQueue>,
     packer: Packer,
     staging: Pinned,
 }
@@ -59,7 +58,8 @@ impl FromHost {
         if !slot.await_filled(wait)? {
             return Ok(Some(Shape::default()));
         }
-        let Some(burst) = self.queue.recv_timeout(wait)? else { return Ok(None) };
+        let Some(queue) = &mut self.queue else { return Ok(None) };
+        let Some(burst) = queue.recv_timeout(wait)? else { return Ok(None) };
         // SAFETY: the last copy from here has ended. After a failure that hides one, none follows.
         let chunk = unsafe { self.staging.bytes_mut(index * chunk::CAPACITY, chunk::CAPACITY) };
         burst.iter().for_each(|frame| self.packer.push(chunk, &frame));
@@ -152,7 +152,10 @@ impl Batches {
         let (capacity, source) = match queue.into().0 {
             Kind::Host(queue) => {
                 let staging = Pinned::new(gpu, SLOTS * chunk::CAPACITY)?;
-                (chunk::CAPACITY, Source::Host(FromHost { queue, packer: Packer::new(), staging }))
+                (
+                    chunk::CAPACITY,
+                    Source::Host(FromHost { queue: Some(queue), packer: Packer::new(), staging }),
+                )
             }
             Kind::Nic(queue) => {
                 gpu.require_owns(queue.gpu.context())?;
@@ -224,17 +227,29 @@ impl Batches {
 
 impl Held {
     /// Waits for our own work, and puts the freeing of the slots behind that of the readers.
-    fn retire(&mut self) -> Result<()> {
-        if let Source::Nic(source) = &self.source {
-            source.exit.word(0).store(1, Ordering::Release);
-        }
-        if !has_settled(&self.stream, DROP_WAIT.into()) {
+    fn retire(&mut self, gpu: &Gpu, wait: Wait) -> Result<()> {
+        gpu.bind()?;
+        if !has_settled(&self.stream, wait) {
             return Err(Error::TimedOut);
         }
         let reads = self.readers.mark()?;
-        self.slots
-            .iter_mut()
-            .try_for_each(|slot| reads.precede(&self.stream, &mut slot.memory).map(drop))
+        let follow = |slot: &mut Slot| reads.precede(&self.stream, &mut slot.memory).map(drop);
+        self.slots.iter_mut().try_for_each(follow)
+    }
+
+    /// Gives it back if the GPU may still use it.
+    fn free(mut held: ManuallyDrop<Self>, gpu: &Gpu, wait: Wait) -> Option<ManuallyDrop<Self>> {
+        let mut outcome = held.retire(gpu, wait);
+        // The first try may only have met an error that was left in the context.
+        if let Err(Error::Driver { .. }) = outcome {
+            outcome = held.retire(gpu, wait);
+        }
+        let is_unused = matches!(outcome, Ok(()) | Err(Error::KernelFailed { .. }));
+        if is_unused {
+            drop(ManuallyDrop::into_inner(held));
+            return None;
+        }
+        Some(held)
     }
 }
 
@@ -243,18 +258,19 @@ impl Drop for Batches {
         if self.gpu.is_forked() {
             return;
         }
-        // A second try, since the first may only have met an error that was left in the context.
-        let mut retire = || self.gpu.bind().and_then(|()| self.held.retire());
-        match retire()
-            .or_else(|error| if let Error::Driver { .. } = error { retire() } else { Err(error) })
-        {
-            // SAFETY: it is not used again.
-            Ok(()) | Err(Error::KernelFailed { .. }) => unsafe {
-                ManuallyDrop::drop(&mut self.held)
-            },
-            Err(error) => {
-                tracing::error!("the GPU may still use a queue's batches; they are leaked: {error}")
-            }
+        // SAFETY: the field is not used again.
+        let mut held = ManuallyDrop::new(unsafe { ManuallyDrop::take(&mut self.held) });
+        match &mut held.source {
+            Source::Host(source) => source.queue = None,
+            Source::Nic(source) => source.exit.word(0).store(1, Ordering::Release),
+        }
+        let Some(held) = Held::free(held, &self.gpu, DROP_WAIT.into()) else { return };
+        // A copy is waiting for a reader that is far behind.
+        let gpu = self.gpu.clone();
+        let report_leak = || tracing::error!("the GPU may still use some batches; they are leaked");
+        let later = move || Held::free(held, &gpu, Wait::Forever).map(|_| report_leak());
+        if thread::Builder::new().name("wharfage-gpu".into()).spawn(later).is_err() {
+            report_leak();
         }
     }
 }
@@ -262,56 +278,5 @@ impl Drop for Batches {
 impl fmt::Debug for Batches {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Batches").finish_non_exhaustive()
-    }
-}
-
-/// Frames in GPU memory, in their source's order, lent until the next receive.
-///
-/// Frame `i` is `lengths[i]` bytes at `bytes + offsets[i]`, which is aligned to 16.
-#[derive(Clone, Copy, Debug)]
-pub struct Batch<'a> {
-    memory: &'a CudaSlice<u8>,
-    shape: Shape,
-}
-
-impl<'a> Batch<'a> {
-    /// The number of frames: at most 4,096.
-    pub fn len(&self) -> usize {
-        self.shape.count
-    }
-
-    /// Whether the receive returned without frames. More may come.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// The frames, with gaps between them.
-    pub fn bytes(&self) -> CudaView<'a, u8> {
-        self.memory.slice(..self.shape.bytes)
-    }
-
-    /// Where each frame starts in [`bytes`](Self::bytes).
-    pub fn offsets(&self) -> CudaView<'a, u32> {
-        self.array(self.shape.offsets())
-    }
-
-    /// Each frame's captured length.
-    pub fn lengths(&self) -> CudaView<'a, u32> {
-        self.array(self.shape.lengths())
-    }
-
-    /// Each frame's time, in nanoseconds.
-    pub fn timestamps(&self) -> CudaView<'a, u64> {
-        self.array(self.shape.bytes)
-    }
-
-    /// Each frame's [`LinkType::code`](crate::packet::LinkType::code).
-    pub fn link_types(&self) -> CudaView<'a, u16> {
-        self.array(self.shape.link_types())
-    }
-
-    fn array<T: zerocopy::FromBytes>(&self, at: usize) -> CudaView<'a, T> {
-        // SAFETY: any bytes are a `T`, and each of a chunk's arrays is aligned for its elements.
-        unsafe { self.memory.slice(at..).transmute(self.len()) }.expect("a slot holds its chunk")
     }
 }

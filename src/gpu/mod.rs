@@ -18,6 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod batch;
 mod batches;
 mod chunk;
 mod compiler;
@@ -37,7 +38,8 @@ mod receiver;
 mod supervisor;
 mod waiting;
 
-pub use batches::{Batch, Batches};
+pub use batch::Batch;
+pub use batches::Batches;
 pub use compiler::{Compiler, write_headers};
 /// The version of cudarc whose types this module takes and gives.
 pub use cudarc;

@@ -117,3 +117,19 @@ fn time_outs_ends_and_faults_are_those_of_the_queue() {
         assert!(matches!(batches.recv(), Err(Error::Packet(packet::Error::NotACapture(_)))));
     }
 }
+
+#[test]
+#[ignore = "needs a GPU: scripts/gpu-check"]
+fn a_drop_far_ahead_of_the_reader_closes_the_queue_and_frees_later() {
+    let rig = Rig::take();
+    let (gpu, port) = (rig.gpu(), port_of(capture_of(&noise(10, 30_000))));
+    let (delay, stream) = (Delay::new(&gpu), gpu.new_stream().unwrap());
+    let mut batches = Batches::new(&gpu, catch_all(&port), &stream).unwrap();
+    delay.hold(&stream, 3000);
+    // The fifth copy waits for the first batch's slot.
+    for _ in 0..5 {
+        assert!(!batches.recv().unwrap().unwrap().is_empty());
+    }
+    drop(batches);
+    assert_eq!(port.stats().unwrap().waiting, 0);
+}
