@@ -161,7 +161,10 @@ impl Courier {
         {
             self.fail(error);
         }
-        let progress = self.reap() | self.see_to_job() | self.retire();
+        let was_full = self.jetty.in_flight() == self.depth;
+        let mut progress = self.reap() | self.see_to_job() | self.retire();
+        // No event follows room that reports have left, and pieces may be waiting for it.
+        progress |= was_full && self.jetty.in_flight() < self.depth;
         if !progress && self.job.is_some() && self.in_flight.is_empty() {
             self.asker.wait(false, &self.wire);
         }

@@ -1,23 +1,21 @@
 //! The receiving end of a lane: its memory, its position, and being woken.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::connection::Tether;
 use super::control::{FromInlet, Port, Protocol};
 use super::courier::Courier;
+use super::credit::Credit;
 use super::inlet_task::InletTask;
 use super::lane::{Geometry, WORD};
 use super::lend::{Lendable, View};
 use super::receipts::HEAD_WORD;
 use super::wire::Wire;
 use super::{Error, Poller, Result};
-use crate::sync::{light_barrier, lock, try_lock};
+use crate::sync::{lock, try_lock};
 use crate::urma::{Access, Jetty};
-
-/// The value of `Shared::needed` while the sender waits for nothing.
-const NOBODY: u64 = u64::MAX;
 
 /// Why nothing more will be written into a lane.
 #[derive(Clone, Debug)]
@@ -32,10 +30,7 @@ pub(crate) enum Ending {
 /// What the application's thread and the agent share.
 #[repr(align(128))]
 pub(super) struct Shared {
-    /// Up to where the sender may reuse the lane.
-    pub head: AtomicU64,
-    /// The position at which the sender wants `Room`.
-    pub needed: AtomicU64,
+    pub credit: Credit,
     /// Whether the sender completed its connection.
     pub ready: AtomicBool,
     pub ending: OnceLock<Ending>,
@@ -46,8 +41,7 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn tell_room_if_needed(&self) {
-        let (head, needed) = (self.head.load(Acquire), self.needed.load(Relaxed));
-        if head >= needed && self.needed.compare_exchange(needed, NOBODY, SeqCst, Relaxed).is_ok() {
+        if let Some(head) = self.credit.take_due() {
             self.wire.send(&FromInlet::Room(head).into());
         }
     }
@@ -79,8 +73,7 @@ impl InletDraft {
     ) -> Result<(Inlet, InletTask)> {
         let Self { jetty, lane, geometry } = self;
         let shared = Arc::new(Shared {
-            head: 0.into(),
-            needed: NOBODY.into(),
+            credit: Credit::new(),
             ready: false.into(),
             ending: OnceLock::new(),
             courier: Mutex::new(Courier::new(jetty, sender, wire, lane.segment(), geometry)?),
@@ -176,14 +169,11 @@ impl Inlet {
     #[inline(always)]
     pub fn advance(&mut self, head: u64) {
         self.head = head;
-        // Also keeps the reads of the lane ahead of the WRITE that gives its room back, on Arm.
-        self.shared.head.store(head, Release);
-        // Pairs with the heavy barrier in `InletTask::handle`.
-        light_barrier();
+        let is_needed = self.shared.credit.advance(head);
         let wanted = self.lane.word(self.geometry.wanted_word()).load(Relaxed);
         if head - self.reported >= self.report_interval
             || (self.reported < wanted && wanted <= head)
-            || head >= self.shared.needed.load(Relaxed)
+            || is_needed
         {
             self.report();
         }

@@ -1,7 +1,7 @@
 //! The agent's work for an inlet: answering the sender, and fetching for it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
 use super::agent::Pace;
@@ -10,7 +10,7 @@ use super::inlet::{Ending, Shared};
 use super::lane::{Geometry, Header, Kind, WORD, frame_size};
 use super::offer::{MALFORMED, MAX_OFFER_FRAME, Offer};
 use super::{Error, Result};
-use crate::sync::{heavy_barrier, lock};
+use crate::sync::lock;
 use crate::urma::Segment;
 
 pub(super) struct InletTask {
@@ -47,8 +47,7 @@ impl InletTask {
         let shared = &self.shared;
         match message {
             FromOutlet::NeedRoom(position) => {
-                shared.needed.store(position, Relaxed);
-                heavy_barrier();
+                shared.credit.need(position);
                 shared.tell_room_if_needed();
             }
             FromOutlet::NeedReceipts(seen) => {
@@ -94,7 +93,7 @@ impl InletTask {
     }
 
     fn header_at(&self, position: u64) -> Result<Header> {
-        Ok(Header(self.lane.atomic(self.geometry.offset(position))?.load(Acquire)))
+        Ok(Header::load(self.lane.atomic(self.geometry.offset(position))?))
     }
 
     fn offer_at(&self, position: u64) -> Result<Offer> {
@@ -110,7 +109,7 @@ impl InletTask {
         if !self.geometry.is_framed() {
             return Ok(self.lane.atomic(self.geometry.tail_word())?.load(Acquire));
         }
-        let head = self.shared.head.load(Acquire);
+        let head = self.shared.credit.head();
         let mut position = head;
         while position - head < self.geometry.capacity() as u64 {
             match self.header_at(position)? {

@@ -5,6 +5,9 @@
 //! that starts near the end runs on into slack behind the ring, so none is split. Positions count
 //! bytes since the connection began. A lane without frames has one word for the sender's position.
 
+use std::sync::atomic::Ordering::Acquire;
+
+use super::credit::Word;
 use super::{Error, Result};
 
 pub(super) const WORD: usize = 8;
@@ -28,6 +31,12 @@ impl Header {
     pub fn new(kind: Kind, meta: u32, len: usize) -> Self {
         debug_assert!(meta < 1 << 24);
         Self((kind as u64) << 56 | u64::from(meta) << 32 | len as u64)
+    }
+
+    /// Reads a lane's `word`. The body of a frame that this finds is there.
+    #[inline(always)]
+    pub fn load(word: &impl Word) -> Self {
+        Self(word.load(Acquire))
     }
 
     #[inline(always)]

@@ -111,6 +111,8 @@ impl Stranger {
             if !self.theirs.take(message)? {
                 continue;
             }
+            // Before the application can have the link, and close the door on the strangers.
+            lock(&self.hall.strangers).remove(&self.number);
             let lobby = lock(&self.hall.lobbies).get(name).cloned();
             let Some(lobby) = lobby else { return Ok(Outcome::Unknown) };
             if lobby.protocol != *protocol {

@@ -14,9 +14,12 @@ mod buffer;
 mod connection;
 mod control;
 mod courier;
+mod credit;
 mod dial;
 mod error;
 mod fetch;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod help;
 mod imports;
 mod inlet;
@@ -26,6 +29,8 @@ mod lease;
 #[allow(unsafe_code)]
 mod lend;
 mod listener;
+#[cfg(test)]
+mod models;
 mod offer;
 mod offers;
 mod outbox;
@@ -56,6 +61,6 @@ pub(crate) use offers::Settled;
 pub(crate) use outlet::Outlet;
 pub(crate) use poller::{Poller, Waiter};
 pub(crate) use pull::{Pulled, Pulling};
-pub(crate) use receiver::{Arrival, Receiver};
+pub(crate) use receiver::{Arrival, Receiver, Run};
 pub(crate) use respite::Respite;
 pub(crate) use sender::Sender;

@@ -1,11 +1,52 @@
 //! The sender's requests: posting them, and remembering each until it has completed, so that it can
 //! be posted again on a new send queue.
 
+use std::ops::Range;
+
 use super::agent::{MAX_RETRIES, Pace};
 use super::lane::{Geometry, WORD};
 use super::{Error, Result};
 use crate::sync::TaskHandle;
 use crate::urma::{self, Publisher};
+
+/// What the outbox needs of a [`Publisher`]. Loom runs it on another.
+pub(super) trait Poster {
+    fn publish(
+        &mut self,
+        body: Range<usize>,
+        at: usize,
+        word: u64,
+        receipt: Option<u64>,
+    ) -> urma::Result<()>;
+    fn notify(&mut self, at: usize, receipt: Option<u64>) -> urma::Result<()>;
+    fn poll(&mut self) -> urma::Result<Option<u64>>;
+    fn arm(&mut self) -> urma::Result<()>;
+}
+
+impl Poster for Publisher {
+    #[inline(always)]
+    fn publish(
+        &mut self,
+        body: Range<usize>,
+        at: usize,
+        word: u64,
+        receipt: Option<u64>,
+    ) -> urma::Result<()> {
+        self.publish(body, at, word, receipt)
+    }
+
+    fn notify(&mut self, at: usize, receipt: Option<u64>) -> urma::Result<()> {
+        self.notify(at, 0, receipt)
+    }
+
+    fn poll(&mut self) -> urma::Result<Option<u64>> {
+        self.poll()
+    }
+
+    fn arm(&mut self) -> urma::Result<()> {
+        self.arm()
+    }
+}
 
 /// One or two requests.
 #[derive(Clone, Copy)]
@@ -37,7 +78,7 @@ impl Post {
     #[inline(always)]
     fn start(
         self,
-        on: &mut Publisher,
+        on: &mut impl Poster,
         geometry: Geometry,
         receipt: Option<u64>,
     ) -> urma::Result<()> {
@@ -52,7 +93,7 @@ impl Post {
             }
             Self::Clear { offset, .. } => on.publish(0..0, offset as usize, 0, receipt),
             Self::Word { offset, value } => on.publish(0..0, offset as usize, value, receipt),
-            Self::Wake => on.notify(geometry.scratch_word(), 0, receipt),
+            Self::Wake => on.notify(geometry.scratch_word(), receipt),
         }
     }
 }
@@ -66,11 +107,11 @@ enum State {
     Failed(Error),
 }
 
-pub(super) struct Outbox {
+pub(super) struct Outbox<P = Publisher> {
     /// How many more frames can be posted with nothing else to see to. The per-message path looks
     /// at nothing but this, so whoever needs its attention sets it to zero.
     plain_posts: usize,
-    publisher: Option<Publisher>,
+    publisher: Option<P>,
     geometry: Geometry,
     /// What has not completed, oldest first. The last `unposted` wait for room in the send queue.
     log: Vec<Post>,
@@ -92,8 +133,8 @@ pub(super) struct Outbox {
     agent: TaskHandle,
 }
 
-impl Outbox {
-    pub fn new(publisher: Publisher, depth: usize, geometry: Geometry, agent: TaskHandle) -> Self {
+impl<P: Poster> Outbox<P> {
+    pub fn new(publisher: P, depth: usize, geometry: Geometry, agent: TaskHandle) -> Self {
         Self {
             plain_posts: 0,
             publisher: Some(publisher),
@@ -122,6 +163,20 @@ impl Outbox {
         }
         self.log.push(post);
         true
+    }
+
+    /// Whether [`send_surely`](Self::send_surely) may be called.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.plain_posts > 0
+    }
+
+    /// Like [`send_plainly`](Self::send_plainly), but what the device refuses is left to recovery.
+    #[inline(always)]
+    pub fn send_surely(&mut self, post: impl Fn() -> Post) {
+        if !self.send_plainly(post()) {
+            self.add(post());
+        }
     }
 
     /// Sends data. False if the caller must see [`progress`](Self::progress) succeed before it
@@ -291,14 +346,14 @@ impl Outbox {
     }
 
     /// The send queue, if it is to be replaced.
-    pub fn take_broken(&mut self) -> Option<Publisher> {
+    pub fn take_broken(&mut self) -> Option<P> {
         let broken = self.publisher.take_if(|_| matches!(self.state, State::Broken))?;
         self.state = State::Restarting;
         Some(broken)
     }
 
     /// Goes on, on a new send queue, with the first frames that the receiver does not have.
-    pub fn resume(&mut self, publisher: Publisher, published: u64) -> Result<()> {
+    pub fn resume(&mut self, publisher: P, published: u64) -> Result<()> {
         let end = end_of_frames(self.log.iter()).unwrap_or(self.landed);
         let resumes_there = |post: &Post| post.span().is_some_and(|span| span.0 == published);
         if published != end && !self.log.iter().any(resumes_there) {

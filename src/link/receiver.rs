@@ -1,6 +1,6 @@
 //! Frames and large messages, out of an [`Inlet`].
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::fetch::Fetching;
 use super::inlet::{Ending, Inlet};
@@ -22,6 +22,31 @@ pub(crate) enum Arrival {
     /// The sender gave up before it had connected.
     Abandoned,
 }
+
+/// Yields the offset and the length of messages that lie side by side.
+#[derive(Clone)]
+pub(crate) struct Run<'a> {
+    lens: std::slice::Iter<'a, u32>,
+    at: usize,
+}
+
+impl Iterator for Run<'_> {
+    type Item = (usize, usize);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<(usize, usize)> {
+        let (len, offset) = (*self.lens.next()? as usize, self.at + WORD);
+        self.at += frame_size(len);
+        Some((offset, len))
+    }
+
+    #[inline(always)]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.lens.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Run<'_> {}
 
 pub(crate) struct Receiver {
     /// That of the frame at the head, once it has been polled.
@@ -59,13 +84,13 @@ impl Receiver {
     /// The quick part of [`poll`](Self::poll): whether an eager message is next.
     #[inline(always)]
     pub fn poll_eager(&mut self) -> bool {
-        self.header = Header(self.inlet.lane.word(self.offset()).load(Acquire));
+        self.header = Header::load(self.inlet.lane.word(self.offset()));
         self.message_len = self.header.body_len();
         self.header.is(Kind::Eager) && self.message_len <= self.inlet.geometry.max_body()
     }
 
     /// Looks at the lane. An error is final, and comes after all that the sender completed.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Result<Arrival> {
         // Read first: frames written before the end are then sure to be seen.
         let ended = self.inlet.ending().is_some();
@@ -132,6 +157,35 @@ impl Receiver {
         self.inlet.head += frame_size(self.header.body_len()) as u64;
     }
 
+    /// [`skip`](Self::skip)s the eager messages without meta that are next, up to the end of the ring,
+    /// and puts their lengths in `lens`. Returns them, as they lie in a [`view`](Self::view).
+    #[inline]
+    pub fn skip_run<'a>(&mut self, lens: &'a mut [u32]) -> Run<'a> {
+        let (geometry, start) = (self.inlet.geometry, self.offset());
+        let (plain, mut at, mut count) = (Header::new(Kind::Eager, 0, 0).0, start, 0);
+        while count < lens.len() && at < geometry.capacity() {
+            // Another kind, or any meta, makes it too long.
+            let len = Header::load(self.inlet.lane.word(at)).0 ^ plain;
+            if len > geometry.max_body() as u64 {
+                break;
+            }
+            lens[count] = len as u32;
+            (at, count) = (at + frame_size(len as usize), count + 1);
+        }
+        self.inlet.head += (at - start) as u64;
+        Run { lens: lens[..count].iter(), at: start }
+    }
+
+    /// Claims the lines of the frames in `run`, which are about to be released.
+    #[inline]
+    pub fn claim(&self, run: Run<'_>) {
+        for (offset, len) in run {
+            let (header, size) = (Header::new(Kind::Eager, 0, len), frame_size(len));
+            self.inlet.lane.word(offset - WORD).store(header.0, Relaxed);
+            self.inlet.claim_lines(offset, size - WORD);
+        }
+    }
+
     pub fn release_skipped(&mut self) {
         self.inlet.advance(self.inlet.head);
     }
@@ -142,7 +196,7 @@ impl Receiver {
         let (mut count, mut bytes) = (0, 0usize);
         while position - self.inlet.head < geometry.capacity() as u64 {
             let at = geometry.offset(position);
-            let header = Header(self.inlet.lane.word(at).load(Acquire));
+            let header = Header::load(self.inlet.lane.word(at));
             let len = match header.body_len() {
                 len if len > geometry.max_body() => break,
                 len if header.is(Kind::Eager) => len,

@@ -27,7 +27,12 @@ impl Respite {
     /// A long item counts as one more for every 256 bytes.
     #[inline(always)]
     pub fn count(&mut self, len: usize) {
-        self.run += 1 + len as u64 / 256;
+        self.count_many(1, len);
+    }
+
+    #[inline(always)]
+    pub fn count_many(&mut self, items: usize, bytes: usize) {
+        self.run += (items + bytes / 256) as u64;
     }
 
     /// Takes over what `other` has counted.

@@ -106,6 +106,56 @@ impl Sender {
         Some(self.post(position, Header::new(Kind::Eager, meta, len).0, size))
     }
 
+    /// Sends a copy of `message` if nothing else needs seeing to, and otherwise does nothing. With no
+    /// error to pass on, it is the cheapest way.
+    #[inline(always)]
+    pub fn send_plainly(&mut self, meta: u32, message: &[u8]) -> bool {
+        let Outlet { position: sent, geometry, mirror, outbox, .. } = &mut self.outlet;
+        let (position, len, size) = (self.tail, message.len(), frame_size(message.len()));
+        let (at, end) = (geometry.offset(position), position + size as u64);
+        let usual = len <= self.max_eager
+            && end <= self.limit
+            && *sent == position
+            && at + size < geometry.capacity();
+        usual
+            && outbox.try_with(
+                #[inline(always)]
+                |outbox| {
+                    if !outbox.is_plain() {
+                        return false;
+                    }
+                    (self.tail, *sent) = (end, end);
+                    let body = mirror.bytes_mut(at + WORD, size);
+                    body[size - WORD..].fill(0);
+                    body[..len].copy_from_slice(message);
+                    let header = Header::new(Kind::Eager, meta, len).0;
+                    outbox.send_surely(|| Post::Frames { position, header, len: size as u32 });
+                    true
+                },
+            ) == Some(true)
+    }
+
+    /// Stages a copy of `message` behind others if nothing else needs seeing to, and otherwise does
+    /// nothing.
+    #[inline(always)]
+    pub fn stage_plainly(&mut self, meta: u32, message: &[u8]) -> bool {
+        let (len, size, geometry) =
+            (message.len(), frame_size(message.len()), self.outlet.geometry);
+        let (at, staged) =
+            (geometry.offset(self.tail), (self.tail - self.outlet.position) as usize);
+        let usual = staged > 0
+            && staged + size <= self.max_eager + WORD
+            && self.tail + size as u64 <= self.limit
+            && at + size < geometry.capacity();
+        if usual {
+            self.tail += size as u64;
+            let (header, body) = self.outlet.mirror_mut(at, WORD + len).split_at_mut(WORD);
+            header.copy_from_slice(&Header::new(Kind::Eager, meta, len).0.to_ne_bytes());
+            body.copy_from_slice(message);
+        }
+        usual
+    }
+
     #[inline(never)]
     fn send_slowly(&mut self, meta: u32, message: &[u8], wait: Wait) -> Result<()> {
         self.reserve(message.len(), wait)?;

@@ -50,7 +50,9 @@ impl QueChan {
     /// Like [`dequeue`](Self::dequeue), but fails with [`Error::TimedOut`] if nothing comes in time.
     #[inline(always)]
     pub fn dequeue_timeout(&mut self, wait: impl Into<Wait>) -> Result<Option<Item<'_>>> {
-        if self.owner.as_mut().is_some_and(|owner| owner.lend_plainly()) {
+        if let Some(owner) = &mut self.owner
+            && owner.lend_plainly()
+        {
             return Ok(self.owner.as_deref_mut().map(|owner| Item(Lender::Lane(owner))));
         }
         if self.find(wait.into())? { self.found().map(Some) } else { Ok(None) }
@@ -136,15 +138,15 @@ impl QueChan {
         let mut count = 1;
         while count < max {
             if let Some(owner) = &mut self.owner
-                && owner.lend_plainly()
+                && let visited @ 1.. = owner.visit_run(max - count, &mut visit)
             {
-                visit(&Item(Lender::Lane(owner)));
+                count += visited;
             } else if self.find_ready() {
                 visit(&self.found()?);
+                count += 1;
             } else {
                 break;
             }
-            count += 1;
         }
         Ok(Some(count))
     }

@@ -66,9 +66,9 @@ impl QueChan {
     #[inline(always)]
     pub fn push_timeout(&mut self, item: &[u8], wait: impl Into<Wait>) -> Result<()> {
         if let Some(producer) = &mut self.producer
-            && let Some(sent) = producer.push_if_usual(item)
+            && producer.push_plainly(item)
         {
-            return sent;
+            return Ok(());
         }
         self.push_one_slowly(item, wait.into())
     }

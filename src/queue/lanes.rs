@@ -1,6 +1,7 @@
 //! The items of a queue: the producers' lanes, served in turn, and those that have come back.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::protocol::{MALFORMED, is_sound};
 use super::{Depth, Result};
@@ -22,6 +23,7 @@ pub(super) struct Lane {
     pub producer: u64,
     /// Whether the owner's application has an item here that others have gone past.
     pub is_pinned: bool,
+    _counted: Arc<()>,
 }
 
 impl Lane {
@@ -72,11 +74,14 @@ pub(super) struct Lanes {
     pub lost: u64,
     /// How many more producers must go before the stream can end.
     pub awaited: usize,
+    /// Each lane has a clone, so that the agent can count them without the lock.
+    pub census: Arc<()>,
 }
 
 impl Lanes {
     pub fn add(&mut self, receiver: Receiver) {
-        self.lanes.push(Lane { receiver, producer: self.connected, is_pinned: false });
+        let (producer, _counted) = (self.connected, self.census.clone());
+        self.lanes.push(Lane { receiver, producer, is_pinned: false, _counted });
         self.connected += 1;
     }
 

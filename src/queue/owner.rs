@@ -10,15 +10,19 @@ use zerocopy::IntoBytes;
 
 use super::backend::Source;
 use super::item::{Item, Lender};
-use super::lanes::{Found, Held};
+use super::lanes::{Found, Held, TURN};
 use super::protocol::{DEMAND_LANE, Greeting};
 use super::stats::{Meter, Stage};
 use super::store::{Place, Store};
 use super::{Depth, Error, QueueOptions, Result, Stats};
-use crate::link::Respite;
-use crate::link::{Address, Geometry, Listener, Poller, Protocol, Terms, View, Waiter};
+use crate::link::{
+    Address, Geometry, Listener, Poller, Protocol, Respite, Run, Terms, View, Waiter,
+};
 use crate::sync::{self, BiasedLock, Event, Next, TaskHandle, Wait, lock, sleep_on};
 use crate::urma::Context;
+
+/// Bounds the queue, as the lane of a producer that has gone stays until it is empty.
+const MAX_LANES: usize = 4096;
 
 /// The agent's task for attached consumers. It runs only while there are any.
 #[derive(Default)]
@@ -63,8 +67,6 @@ pub(super) struct Owner {
     place: Place,
     view: Option<View>,
     producer: u64,
-    /// Whether an item may be lent still, because it was only looked at, or forgotten.
-    is_out: bool,
     /// The item that is lent, if it is in no lane.
     held: Option<Held>,
     dequeued: u64,
@@ -92,6 +94,7 @@ impl Owner {
             BiasedLock::owned(Store::new(options.producers, bell.clone(), poller.clone()));
         let dispatcher = Arc::<Dispatcher>::default();
         let served = (dispatcher.clone(), Arc::downgrade(&store.share()), poller.clone());
+        let census = store.with(|store| Arc::downgrade(&store.lanes.census));
         let admit = move |greeting: &[u8]| {
             let mut greeting = Greeting::parse(greeting)?;
             if ![0, incarnation].contains(&greeting.incarnation.get()) {
@@ -100,6 +103,8 @@ impl Owner {
             let is_consumer = greeting.is_consumer.get() != 0;
             if is_consumer {
                 served.0.start(&served.1, &served.2)?;
+            } else if census.strong_count() > MAX_LANES {
+                return Err(Error::Invalid("4096 producers are attached, or have left items"));
             }
             greeting.incarnation = incarnation.into();
             let lane = if is_consumer { lanes.1 } else { lanes.0 };
@@ -115,7 +120,6 @@ impl Owner {
             place: Place::default(),
             view: None,
             producer: 0,
-            is_out: false,
             held: None,
             dequeued: 0,
             redelivered: 0,
@@ -155,8 +159,28 @@ impl Owner {
             |store| store.lend_plainly(),
         );
         let Some(Some(place)) = lent else { return false };
-        (self.place, self.is_out) = (place, true);
+        self.place = place;
         true
+    }
+
+    /// Shows `visit` up to `max` more small items of the lane that the last came from, for the price
+    /// of one. Returns how many that was.
+    #[inline]
+    pub fn visit_run(&mut self, max: usize, visit: &mut impl FnMut(&[u8])) -> usize {
+        let mut lens = [0; TURN];
+        let Some(run) = self.store.with(|store| store.lend_run(&mut lens[..max.min(TURN)])) else {
+            return 0;
+        };
+        let (count, mut bytes) = (run.len(), 0);
+        let mut visiting = Visiting { rest: run.clone(), run, owner: self };
+        if let Some(view) = &visiting.owner.view {
+            for (offset, len) in &mut visiting.rest {
+                visit(view.bytes(offset, len));
+                bytes += len;
+            }
+        }
+        visiting.owner.respite.count_many(count, bytes);
+        count
     }
 
     /// The item that has been found.
@@ -173,18 +197,23 @@ impl Owner {
     #[inline(always)]
     pub fn release_in_lane(&mut self) {
         self.respite.count(self.place.len);
-        (self.is_out, self.dequeued) = (false, self.dequeued + 1);
+        self.dequeued += 1;
         self.store.with(
             #[inline(always)]
             |store| store.release(),
         );
     }
 
-    /// Leaves the item that has been found in the queue, as the next.
+    /// Leaves an item that is still lent in the queue, as the next.
+    #[inline]
     pub fn put_back(&mut self) {
-        if !std::mem::take(&mut self.is_out) {
-            return;
+        if self.held.is_some() || self.store.with(|store| store.is_out()) {
+            self.take_back();
         }
+    }
+
+    #[cold]
+    fn take_back(&mut self) {
         let held = self.held.take().or_else(|| {
             let is_in_place = self.store.with(Store::unlend);
             (!is_in_place).then(|| {
@@ -226,7 +255,6 @@ impl Owner {
                     return Ok((found, store.is_shared()));
                 }
             }
-            self.is_out = true;
             store.leave();
             Ok((found, false))
         })
@@ -248,6 +276,7 @@ impl Owner {
                 Found::End => return Ok(false),
                 Found::Progress => waiter.progressed()?,
                 _ if self.respite.take() => {}
+                Found::Nothing if wait != Wait::No && self.watch_closely() => return Ok(true),
                 _ => {
                     self.poller.drive();
                     let ([news, events], bell) = (self.poller.sources(), self.bell.as_fd());
@@ -266,6 +295,17 @@ impl Owner {
                 }
             }
         }
+    }
+
+    /// Polls a sole producer's lane for a moment, in the loop that sees an item soonest.
+    #[inline]
+    fn watch_closely(&mut self) -> bool {
+        let may = self.view.is_some() && !self.meter.is_on;
+        may && self.store.with(|store| store.attend_to(self.producer))
+            && (0..8).any(|_| {
+                std::hint::spin_loop();
+                self.lend_plainly()
+            })
     }
 
     /// Like [`Source::next`], but neither waits nor reports an end or a loss.
@@ -299,12 +339,38 @@ impl Owner {
     }
 }
 
+/// Releases a run. After a panic, it keeps the items that were not visited in the queue.
+struct Visiting<'a> {
+    owner: &'a mut Owner,
+    run: Run<'a>,
+    rest: Run<'a>,
+}
+
+impl Drop for Visiting<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Owner { store, view, producer, dequeued, .. } = &mut *self.owner;
+        *dequeued += (self.run.len() - self.rest.len()) as u64;
+        store.with(|store| {
+            if let (1.., Some(view)) = (self.rest.len(), view) {
+                for (index, (offset, len)) in self.rest.clone().enumerate() {
+                    let (payload, context) = (view.bytes(offset, len).to_vec().into(), Vec::new());
+                    let held =
+                        Held { payload, context, producer: *producer, is_redelivered: false };
+                    store.lanes.held.insert(index, held);
+                }
+                store.interrupt();
+                store.wake_for_takers();
+            }
+            store.release_run(self.run.clone());
+        });
+    }
+}
+
 impl Source for Owner {
     #[inline(never)]
     fn next(&mut self, wait: Wait) -> Result<bool> {
-        if self.is_out {
-            self.put_back();
-        }
+        self.put_back();
         self.meter.start();
         let found = self.wait_for_item(wait);
         if !matches!(found, Ok(true)) {
@@ -322,7 +388,7 @@ impl Source for Owner {
 
     fn release(&mut self) {
         let Some(held) = self.held.take() else { return self.release_in_lane() };
-        (self.is_out, self.dequeued) = (false, self.dequeued + 1);
+        self.dequeued += 1;
         self.redelivered += u64::from(held.is_redelivered);
     }
 

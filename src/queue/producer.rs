@@ -65,20 +65,21 @@ impl Producer {
         }
     }
 
-    /// `None` if it has done nothing, as the item needs [`push`](Self::push).
+    /// False if it has done nothing, as the item needs [`push`](Self::push).
     #[inline(always)]
-    pub fn push_if_usual(&mut self, item: &[u8]) -> Option<Result<()>> {
-        if self.meter.is_on {
-            return None;
-        }
-        let sent = self.sender.send_if_usual(0, item)?;
-        Some(self.count(sent))
+    pub fn push_plainly(&mut self, item: &[u8]) -> bool {
+        let is_sent = !self.meter.is_on && self.sender.send_plainly(0, item);
+        self.enqueued += u64::from(is_sent);
+        is_sent
     }
 
-    /// A link that fails as a frame is posted has not published it.
+    /// Only the device can fail a frame after it has been posted.
     #[inline(always)]
     pub fn count(&mut self, sent: Result<()>) -> Result<()> {
-        sent.map(|()| self.enqueued += 1)
+        sent.map(|()| self.enqueued += 1).map_err(|error| match error {
+            Error::Device(_) => Error::Unconfirmed(Box::new(error)),
+            other => other,
+        })
     }
 
     /// Sends a copy of the concatenation of `slices`.

@@ -143,6 +143,17 @@ impl Batch<'_> {
     /// Like [`push`](Self::push), but fails if there is no room in time.
     #[inline(always)]
     pub fn push_timeout(&mut self, item: &[u8], wait: impl Into<Wait>) -> Result<()> {
+        if let Sink::Link(producer) = &mut self.0
+            && producer.sender.stage_plainly(0, item)
+        {
+            producer.enqueued += 1;
+            return Ok(());
+        }
+        self.push_slowly(item, wait.into())
+    }
+
+    #[inline(never)]
+    fn push_slowly(&mut self, item: &[u8], wait: Wait) -> Result<()> {
         let mut slot = self.reserve(item.len(), wait)?;
         slot.copy_from_slice(item);
         slot.commit()

@@ -10,7 +10,7 @@ use super::customer::Customer;
 use super::lanes::{Found, Lanes, TURN};
 use super::protocol::Verdict;
 use super::{Depth, Result};
-use crate::link::{Listener, Poller, Receiver};
+use crate::link::{Listener, Poller, Receiver, Run};
 use crate::sync::Event;
 
 /// How many items one round of serving moves at most, so that the agent's other tasks get to run.
@@ -35,6 +35,8 @@ pub(super) struct Store {
     plain_items: usize,
     /// Whether it has the item at the head of that lane.
     is_lent: bool,
+    /// Whether it has one that the agent has gone past.
+    has_pin: bool,
     pub lanes: Lanes,
     /// The same count for the customers.
     left_in_turn: usize,
@@ -54,6 +56,7 @@ impl Store {
         Self {
             plain_items: 0,
             is_lent: false,
+            has_pin: false,
             lanes: Lanes { awaited, ..Lanes::default() },
             left_in_turn: 0,
             customers: Vec::new(),
@@ -75,6 +78,25 @@ impl Store {
         Some(Place { offset, len: len - context_len, context_len })
     }
 
+    /// Lends as many of those as `lens` holds, if the application has none now.
+    #[inline]
+    pub fn lend_run<'a>(&mut self, lens: &'a mut [u32]) -> Option<Run<'a>> {
+        let most = lens.len().min(self.plain_items);
+        let lane = self.lanes.lanes.get_mut(self.lanes.turn)?;
+        let run = Some(lane.receiver.skip_run(&mut lens[..most])).filter(|run| run.len() > 0)?;
+        (lane.is_pinned, self.has_pin) = (true, true);
+        self.plain_items -= run.len();
+        Some(run)
+    }
+
+    #[inline]
+    pub fn release_run(&mut self, run: Run<'_>) {
+        if let Some(lane) = self.lanes.lanes.get(self.lanes.turn).filter(|lane| lane.is_pinned) {
+            lane.receiver.claim(run);
+        }
+        self.unpin();
+    }
+
     /// Lends the small item that [`look`](Self::look) has found.
     #[inline]
     pub fn lend(&mut self, is_timed: bool) -> Place {
@@ -87,15 +109,21 @@ impl Store {
 
     #[inline(always)]
     pub fn release(&mut self) {
-        if std::mem::take(&mut self.is_lent) {
-            self.lanes.lanes[self.lanes.turn].receiver.release();
-        } else {
-            self.unpin();
+        if !std::mem::take(&mut self.is_lent) {
+            return self.unpin();
         }
+        self.lanes.lanes[self.lanes.turn].receiver.release();
     }
 
-    #[cold]
+    /// Whether the application has a small item that it has not released.
+    #[inline]
+    pub fn is_out(&self) -> bool {
+        self.is_lent || self.has_pin
+    }
+
+    #[inline(never)]
     fn unpin(&mut self) {
+        self.has_pin = false;
         if let Some(lane) = self.lanes.lanes.iter_mut().find(|lane| lane.is_pinned) {
             lane.is_pinned = false;
             lane.receiver.release_skipped();
@@ -110,6 +138,16 @@ impl Store {
         }
         self.plain_items = 0;
         is_in_place
+    }
+
+    /// Lets the application wait by [`lend_plainly`](Self::lend_plainly), if only the lane of
+    /// `producer` can have anything for it.
+    #[inline]
+    pub fn attend_to(&mut self, producer: u64) -> bool {
+        let is_sole = matches!(&*self.lanes.lanes, [only] if only.producer == producer);
+        self.plain_items =
+            if is_sole && !self.is_shared() && self.lanes.held.is_empty() { TURN } else { 0 };
+        self.plain_items > 0
     }
 
     /// Has the next call of the application take the slow path.
@@ -301,7 +339,7 @@ impl Store {
         }
         if std::mem::take(&mut self.is_lent) {
             let lane = &mut self.lanes.lanes[self.lanes.turn];
-            lane.is_pinned = true;
+            (lane.is_pinned, self.has_pin) = (true, true);
             lane.receiver.skip();
         }
         Some(self.serve_and_arm())
