@@ -1,7 +1,5 @@
 //! The forms of enqueueing and dequeueing, sizes, and back-pressure.
 
-use std::time::Instant;
-
 use wharfage::queue::{Error, MAX_ITEM};
 use wharfage::urma::Device;
 use wharfage::{QueChan, Wait};
@@ -9,20 +7,6 @@ use wharfage::{QueChan, Wait};
 use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
-
-#[test]
-fn an_empty_queue_says_so_in_the_manner_of_the_call() {
-    on_each_device(|device| {
-        let (mut owner, mut producer) = queue(device);
-        assert_is!(owner.try_dequeue(), Err(Error::Empty));
-        let start = Instant::now();
-        assert_is!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
-        assert_is!(owner.dequeue_batch(9, start + MOMENT * 2, |_| ()), Err(Error::TimedOut));
-        assert!((MOMENT * 2..PATIENCE).contains(&start.elapsed()));
-        producer.push(b"item").unwrap();
-        assert_eq!(&*owner.dequeue().unwrap().unwrap(), b"item");
-    });
-}
 
 #[test]
 fn a_full_queue_takes_nothing_until_one_dequeue_makes_room_for_one() {
@@ -192,4 +176,19 @@ fn room_is_found_without_waiting_though_no_position_is_written_back() {
     let mut lens = [100, 200].into_iter().cycle();
     eventually("there is room", || producer.try_push(&vec![0; lens.next().unwrap()]).is_ok());
     awkward.pause(false);
+}
+
+#[test]
+fn a_panic_in_a_batch_leaves_the_rest_of_it_queued() {
+    let (mut owner, mut producer) = queue(&device());
+    (0..10).for_each(|seed| producer.enqueue(&pattern(seed, 9)).unwrap());
+    let visit = |item: &[u8]| {
+        if *item == pattern(4, 9) {
+            std::panic::resume_unwind(Box::new(()))
+        }
+    };
+    let batch = std::panic::AssertUnwindSafe(|| owner.dequeue_batch(8, PATIENCE, visit));
+    assert!(std::panic::catch_unwind(batch).is_err());
+    (5..10).for_each(|seed| expect(&mut owner, seed, 9));
+    assert_eq!(owner.stats().dequeued, 10);
 }

@@ -37,7 +37,8 @@ fn sweep(device: &Device) {
                     | Error::Refused(_)
                     | Error::PeerLost
                     | Error::ProducerLost
-                    | Error::Closed)
+                    | Error::Closed
+                    | Error::Unconfirmed(_))
         );
     };
     let failed = fail_each_call(device, |device| promptly(|| life(device)), judge);

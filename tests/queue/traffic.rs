@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use fastrand::Rng;
 use wharfage::QueChan;
-use wharfage::queue::{Error, QueueOptions};
+use wharfage::queue::{AttachOptions, Error, QueueOptions};
 use wharfage::urma::{Context, Device};
 
 use crate::assert_is;
@@ -15,10 +15,11 @@ pub const CAPACITY: usize = 4096;
 /// A length that is kept apart from a lane of `CAPACITY`.
 pub const LARGE: usize = 10_000;
 
-/// A name that no other test or process has.
+/// An address that no other test or process has. Over TCP, so is its control socket.
 pub fn unique_name() -> String {
     static COUNT: AtomicU32 = AtomicU32::new(0);
-    format!("test-{:x}-{}", fastrand::u64(..), COUNT.fetch_add(1, Relaxed))
+    let host = if Transport::current() == Transport::Tcp { "127.0.0.1:0/" } else { "" };
+    format!("{host}test-{:x}-{}", fastrand::u64(..), COUNT.fetch_add(1, Relaxed))
 }
 
 pub fn listen(context: &Context, producers: usize) -> QueChan {
@@ -28,6 +29,11 @@ pub fn listen(context: &Context, producers: usize) -> QueChan {
 
 pub fn attach(device: &Device, name: &str) -> QueChan {
     QueChan::attach(&device.open().unwrap(), name, PATIENCE).unwrap()
+}
+
+pub fn consumer(device: &Device, name: &str, prefetch: u32) -> QueChan {
+    let options = AttachOptions::default().consumer().prefetch(prefetch);
+    QueChan::attach_with(&device.open().unwrap(), name, &options, PATIENCE).unwrap()
 }
 
 /// An owner and its producer, in contexts of their own.
@@ -211,4 +217,10 @@ impl Stream {
             assert_is!(take(&mut owner), Ok(None));
         });
     }
+}
+
+pub fn allow_many_descriptors() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 }
