@@ -97,7 +97,7 @@ impl Control {
                 (1, VERSION, [&[*protocol as u8], name.as_bytes()].concat())
             }
             Self::Refuse(reason) => {
-                (2, 0, reason[..reason.floor_char_boundary(MAX_REST)].as_bytes().into())
+                (2, 0, reason.as_bytes()[..reason.floor_char_boundary(MAX_REST)].into())
             }
             Self::Lane(lane, geometry) => {
                 (3 + u8::from(geometry.is_framed()), geometry.capacity() as u64, port(lane))
