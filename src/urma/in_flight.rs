@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::loan::{Loans, Progress};
+use super::request::{Local, Work};
 use super::{
-    Access, Buffers, Completion, Context, Operation, Payload, RemoteJetty, RemoteSegment, Request,
-    Result, Segment, Status,
+    Access, Buffers, Completion, Context, Operation, RemoteJetty, RemoteSegment, Result, Segment,
+    Status,
 };
 use crate::sys::urma::urma_sge_t;
 
@@ -103,18 +104,17 @@ impl InFlight {
     /// Notes a request that has started. Its target, remote segment and any single range must be
     /// the selected ones.
     #[inline(always)]
-    pub fn push(&mut self, request: &mut Request<'_>, len: usize) {
+    pub fn push(&mut self, request: &Work<'_>, len: usize) {
         let number = self.posted + 1;
         self.targets.stamp(number);
         if request.remote.is_some() {
             self.remotes.stamp(number);
         }
-        match &mut request.payload {
-            Payload::Inline(_) => {}
-            Payload::Buffers(buffers) => self.buffers.push_back((number, std::mem::take(buffers))),
-            Payload::Range(_) => self.segments.stamp(number),
-            Payload::Ranges(ranges) => {
-                for range in *ranges {
+        match request.local {
+            Local::Inline(_) | Local::Buffers => {}
+            Local::Range(_) => self.segments.stamp(number),
+            Local::Ranges(ranges) => {
+                for range in ranges {
                     self.segments.select(&range.segment.0.handle);
                     self.segments.stamp(number);
                 }
@@ -128,6 +128,12 @@ impl InFlight {
         *unsafe { self.requests.get_unchecked_mut(index) } =
             Posted { tag, len: len as u32, operation };
         self.posted = number;
+    }
+
+    /// Keeps the buffers of the last request.
+    #[inline]
+    pub fn keep(&mut self, buffers: Buffers) {
+        self.buffers.push_back((self.posted, buffers));
     }
 
     /// Has the next requests, up to [`close_batch`](Self::close_batch), reported as one.
@@ -177,12 +183,14 @@ impl InFlight {
 
     /// Retires the requests up to `number`, which ended with `status`, as far as they have nothing
     /// to report. True if that was all of them.
-    #[inline]
+    #[inline(always)]
     pub fn retire_silent(&mut self, number: u64, status: Status) -> bool {
         let failed = if status == Status::SUCCESS { u64::MAX } else { number };
         let first_to_report = self.signalled.front().map_or(failed, |&next| next.min(failed));
         self.retired = number.min(first_to_report - 1);
-        while self.buffers.pop_front_if(|held| held.0 <= self.retired).is_some() {}
+        while self.buffers.front().is_some_and(|held| held.0 <= self.retired) {
+            self.take_oldest_buffers();
+        }
         if self.retired == number {
             self.progress.advance(number);
         }
@@ -191,7 +199,7 @@ impl InFlight {
 
     /// Retires the oldest request, given the record of request `number`. `None` for a piece that is
     /// not the last of its batch.
-    #[inline]
+    #[inline(always)]
     pub fn retire_oldest(&mut self, number: u64, status: Status) -> Option<Completion> {
         let oldest = self.retired + 1;
         self.signalled.pop_front_if(|next| *next == oldest);
@@ -213,7 +221,10 @@ impl InFlight {
                 (tag, operation, len as usize)
             }
         };
-        let buffers = self.buffers.pop_front_if(|held| held.0 == oldest);
+        let buffers = match self.buffers.front() {
+            Some(held) if held.0 == oldest => self.take_oldest_buffers(),
+            _ => Buffers::None,
+        };
         let succeeded = status == Status::SUCCESS;
         Some(Completion {
             tag,
@@ -224,8 +235,13 @@ impl InFlight {
             immediate: None,
             source: None,
             destination: None,
-            buffers: buffers.map_or(Buffers::None, |held| held.1),
+            buffers,
         })
+    }
+
+    #[inline(always)]
+    fn take_oldest_buffers(&mut self) -> Buffers {
+        self.buffers.pop_front().map_or(Buffers::None, |held| held.1)
     }
 
     fn fetched_by(&self, number: u64, len: usize) -> u64 {

@@ -154,7 +154,7 @@ impl<R> Jetty<R> {
     }
 
     /// The next completion of a request, if there is one. They come in the order posted.
-    #[inline]
+    #[inline(always)]
     pub fn poll_send(&mut self) -> Result<Option<Completion>> {
         self.jfs.poll()
     }

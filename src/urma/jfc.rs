@@ -128,7 +128,7 @@ impl Jfc {
     }
 
     /// The oldest record, which stays until [`consume`](Self::consume).
-    #[inline]
+    #[inline(always)]
     pub(super) fn peek(&mut self) -> Result<Option<&urma_cr_t>> {
         if self.next == self.polled {
             (self.next, self.polled) = (0, 0);

@@ -68,45 +68,114 @@ impl Word for u32 {}
 impl Word for u64 {}
 
 /// What is added; or what is expected, and what replaces it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Operands {
     pub first: u64,
     pub second: u64,
     pub width: u8,
 }
 
-/// A SEND, WRITE, READ or atomic, to be posted.
-#[derive(Debug)]
-#[must_use = "it does nothing until it is posted"]
-pub struct Request<'a> {
-    pub(super) operation: Operation,
-    pub(super) target: &'a RemoteJetty,
-    pub(super) payload: Payload<'a>,
-    pub(super) remote: Option<(&'a RemoteSegment, usize)>,
-    pub(super) tag: u64,
-    pub(super) signalled: bool,
-    pub(super) immediate: Option<u64>,
-    pub(super) operands: Operands,
+/// A [`Payload`] without its buffers.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Local<'a> {
+    Inline(&'a [u8]),
+    Buffers,
+    Range(SegmentRange<'a>),
+    Ranges(&'a [SegmentRange<'a>]),
+}
+
+/// A request without its buffers. Having no destructor, it can live in registers.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Work<'a> {
+    pub operation: Operation,
+    pub target: &'a RemoteJetty,
+    pub local: Local<'a>,
+    pub remote: Option<(&'a RemoteSegment, usize)>,
+    pub tag: u64,
+    pub signalled: bool,
+    pub immediate: Option<u64>,
+    pub operands: Operands,
     order: Order,
     extra_flags: u32,
 }
 
-impl<'a> Request<'a> {
-    /// Sends `payload` into a receive that `target` has posted. It waits there for one.
+impl<'a> Work<'a> {
     #[inline(always)]
-    pub fn send(target: &'a RemoteJetty, payload: impl Into<Payload<'a>>) -> Self {
+    pub fn new(
+        operation: Operation,
+        target: &'a RemoteJetty,
+        local: Local<'a>,
+        remote: Option<(&'a RemoteSegment, usize)>,
+    ) -> Self {
         Self {
-            operation: Operation::Send,
+            operation,
             target,
-            payload: payload.into(),
-            remote: None,
+            local,
+            remote,
             tag: 0,
             signalled: true,
             immediate: None,
-            operands: Operands::default(),
-            order: Order::default(),
+            operands: Operands { first: 0, second: 0, width: 0 },
+            order: Order::Relaxed,
             extra_flags: 0,
         }
+    }
+
+    /// All but the one that asks for a completion.
+    #[inline(always)]
+    pub fn flags(&self) -> u32 {
+        let is_inline = matches!(self.local, Local::Inline(_)) && !self.operation.is_atomic();
+        let order = match self.order {
+            Order::Any => urma_place_order::URMA_NO_ORDER.0,
+            Order::Relaxed => urma_place_order::URMA_RELAX_ORDER.0,
+            Order::Strong => urma_place_order::URMA_STRONG_ORDER.0 | wr_flag::COMPLETION_ORDER,
+        };
+        self.extra_flags | order | if is_inline { wr_flag::INLINE } else { 0 }
+    }
+}
+
+/// A SEND, WRITE, READ or atomic, to be posted.
+#[derive(Debug)]
+#[must_use = "it does nothing until it is posted"]
+pub struct Request<'a> {
+    pub(super) work: Work<'a>,
+    pub(super) buffers: Buffers,
+}
+
+impl<'a> Request<'a> {
+    #[inline(always)]
+    fn new(
+        operation: Operation,
+        target: &'a RemoteJetty,
+        payload: Payload<'a>,
+        remote: Option<(&'a RemoteSegment, usize)>,
+    ) -> Self {
+        let (local, buffers) = match payload {
+            Payload::Inline(bytes) => (Local::Inline(bytes), Buffers::None),
+            Payload::Buffers(buffers) => (Local::Buffers, buffers),
+            Payload::Range(range) => (Local::Range(range), Buffers::None),
+            Payload::Ranges(ranges) => (Local::Ranges(ranges), Buffers::None),
+        };
+        Self { work: Work::new(operation, target, local, remote), buffers }
+    }
+
+    #[inline(always)]
+    fn atomic<W: Word>(
+        operation: Operation,
+        target: &'a RemoteJetty,
+        word: (&'a RemoteSegment, usize),
+        [first, second]: [u64; 2],
+    ) -> Self {
+        let operands = Operands { first, second, width: size_of::<W>() as u8 };
+        let work =
+            Work { operands, ..Work::new(operation, target, Local::Inline(&[]), Some(word)) };
+        Self { work, buffers: Buffers::None }
+    }
+
+    /// Sends `payload` into a receive that `target` has posted. It waits there for one.
+    #[inline(always)]
+    pub fn send(target: &'a RemoteJetty, payload: impl Into<Payload<'a>>) -> Self {
+        Self::new(Operation::Send, target, payload.into(), None)
     }
 
     /// Writes `from` at `offset` in `to`, a segment in the context of `target`.
@@ -117,7 +186,7 @@ impl<'a> Request<'a> {
         to: &'a RemoteSegment,
         offset: usize,
     ) -> Self {
-        Self { operation: Operation::Write, remote: Some((to, offset)), ..Self::send(target, from) }
+        Self::new(Operation::Write, target, from.into(), Some((to, offset)))
     }
 
     /// Fills `into` from `offset` in `from`, a segment in the context of `target`.
@@ -128,7 +197,7 @@ impl<'a> Request<'a> {
         from: &'a RemoteSegment,
         offset: usize,
     ) -> Self {
-        Self { operation: Operation::Read, ..Self::write(target, into, from, offset) }
+        Self::new(Operation::Read, target, into.into(), Some((from, offset)))
     }
 
     /// Makes the aligned word at `offset` in `segment` `new`, if it holds `expected`. It did if the
@@ -142,13 +211,12 @@ impl<'a> Request<'a> {
         expected: W,
         new: W,
     ) -> Self {
-        let width = size_of::<W>() as u8;
-        let operands = Operands { first: expected.into(), second: new.into(), width };
-        Self {
-            operation: Operation::CompareSwap,
-            operands,
-            ..Self::write(target, b"", segment, offset)
-        }
+        Self::atomic::<W>(
+            Operation::CompareSwap,
+            target,
+            (segment, offset),
+            [expected.into(), new.into()],
+        )
     }
 
     /// Adds to the aligned word at `offset` in `segment`, wrapping. The completion has its
@@ -161,25 +229,20 @@ impl<'a> Request<'a> {
         offset: usize,
         addend: W,
     ) -> Self {
-        let operands = Operands { first: addend.into(), second: 0, width: size_of::<W>() as u8 };
-        Self {
-            operation: Operation::FetchAdd,
-            operands,
-            ..Self::write(target, b"", segment, offset)
-        }
+        Self::atomic::<W>(Operation::FetchAdd, target, (segment, offset), [addend.into(), 0])
     }
 
     /// Sets the number that its completion carries.
     #[inline(always)]
     pub fn tag(mut self, tag: u64) -> Self {
-        self.tag = tag;
+        self.work.tag = tag;
         self
     }
 
     /// Adds 64 bits for the receiver's completion. A WRITE then uses up one of its receives.
     #[inline(always)]
     pub fn immediate(mut self, value: u64) -> Self {
-        self.immediate = Some(value);
+        self.work.immediate = Some(value);
         self
     }
 
@@ -187,21 +250,21 @@ impl<'a> Request<'a> {
     /// handles are let go, once a later request of the queue has completed.
     #[inline(always)]
     pub fn unsignalled(mut self) -> Self {
-        self.signalled = false;
+        self.work.signalled = false;
         self
     }
 
     /// Sets when its bytes may land.
     #[inline(always)]
     pub fn order(mut self, order: Order) -> Self {
-        self.order = order;
+        self.work.order = order;
         self
     }
 
     /// Has it start only when the queue's earlier READs and atomics have completed.
     #[inline(always)]
     pub fn fenced(mut self) -> Self {
-        self.extra_flags |= wr_flag::FENCE;
+        self.work.extra_flags |= wr_flag::FENCE;
         self
     }
 
@@ -209,28 +272,13 @@ impl<'a> Request<'a> {
     /// [`Order::Strong`] implies.
     #[inline(always)]
     pub fn reported_in_order(mut self) -> Self {
-        self.extra_flags |= wr_flag::COMPLETION_ORDER;
+        self.work.extra_flags |= wr_flag::COMPLETION_ORDER;
         self
     }
 
     /// Takes its buffers back.
     #[inline(always)]
     pub fn into_buffers(self) -> Buffers {
-        match self.payload {
-            Payload::Buffers(buffers) => buffers,
-            _ => Buffers::None,
-        }
-    }
-
-    /// All but the one that asks for a completion.
-    #[inline(always)]
-    pub(super) fn flags(&self) -> u32 {
-        let is_inline = matches!(self.payload, Payload::Inline(_)) && !self.operation.is_atomic();
-        let order = match self.order {
-            Order::Any => urma_place_order::URMA_NO_ORDER.0,
-            Order::Relaxed => urma_place_order::URMA_RELAX_ORDER.0,
-            Order::Strong => urma_place_order::URMA_STRONG_ORDER.0 | wr_flag::COMPLETION_ORDER,
-        };
-        self.extra_flags | order | if is_inline { wr_flag::INLINE } else { 0 }
+        self.buffers
     }
 }

@@ -1,17 +1,38 @@
 //! Checks requests, and turns them into C.
 //!
 //! All that runs for every request is inlined into the caller, where the kind of request is known
-//! and most of it folds away. For that, no reference to a `Request` may reach a real call.
+//! and most of it folds away. For that, no reference to a `Work` may reach a real call.
 
 use super::error::at_most;
 use super::in_flight::InFlight;
+use super::request::{Local, Work};
 use super::{
-    Access, Buffer, Context, Error, Mode, Operation, PathKind, Payload, QueueConfig, RemoteJetty,
-    RemoteSegment, Request, Result, Segment, SegmentRange,
+    Access, Buffer, Context, Error, Mode, Operation, PathKind, QueueConfig, RemoteJetty,
+    RemoteSegment, Result, Segment, SegmentRange,
 };
 use crate::sys::urma::*;
 
 const PIECES: &str = "the number of pieces";
+
+/// The kinds of request whose C form can be used again with other addresses.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shape {
+    Write,
+    InlineWrite,
+    Read,
+}
+
+impl Shape {
+    #[inline(always)]
+    pub fn of(request: &Work<'_>) -> Option<Self> {
+        match (request.operation, request.local, request.immediate) {
+            (Operation::Write, Local::Range(_), None) => Some(Self::Write),
+            (Operation::Write, Local::Inline(_), None) => Some(Self::InlineWrite),
+            (Operation::Read, Local::Range(_), None) => Some(Self::Read),
+            _ => None,
+        }
+    }
+}
 
 /// What a send queue accepts.
 pub(super) struct Terms {
@@ -41,6 +62,7 @@ impl Terms {
         }
     }
 
+    #[inline(always)]
     pub fn longest(&self, operation: Operation) -> usize {
         if operation == Operation::Read { self.max_read } else { self.max_write }
     }
@@ -59,7 +81,7 @@ impl Terms {
 
     /// Checks and selects the handles that `request` names, unless it was they last time.
     #[inline(always)]
-    pub fn admit(&self, request: &Request<'_>, in_flight: &mut InFlight) -> Result<()> {
+    pub fn admit(&self, request: &Work<'_>, in_flight: &mut InFlight) -> Result<()> {
         if !in_flight.targets.is_selected(&request.target.0.handle) {
             self.admit_target(request.target, in_flight)?;
         }
@@ -68,7 +90,7 @@ impl Terms {
         {
             self.admit_remote(remote, in_flight)?;
         }
-        if let Payload::Range(range) = request.payload
+        if let Local::Range(range) = request.local
             && !in_flight.segments.is_selected(&range.segment.0.handle)
         {
             self.admit_segment(range.segment, in_flight)?;
@@ -104,7 +126,8 @@ impl Terms {
     #[inline(always)]
     pub fn translate(
         &self,
-        request: &Request<'_>,
+        request: &Work<'_>,
+        buffers: &[Buffer],
         number: u64,
         in_flight: &mut InFlight,
         wr: &mut urma_jfs_wr_t,
@@ -118,7 +141,7 @@ impl Terms {
             local_sges[0] = in_flight.landing(&self.context, number, width)?;
             (1, width)
         } else {
-            self.translate_payload(request, local_sges)?
+            self.translate_payload(request, buffers, local_sges)?
         };
         wr.opcode = self.opcode(request, count, len)?;
         wr.tjetty = request.target.as_raw();
@@ -152,9 +175,34 @@ impl Terms {
         Ok(len)
     }
 
+    /// For a request that has the [`Shape`] and the handles of the last one: its local and remote
+    /// address, and its length. `None` if [`translate`](Self::translate) has to look at it.
+    #[inline(always)]
+    pub fn repeat(&self, request: &Work<'_>, in_flight: &InFlight) -> Option<(u64, u64, usize)> {
+        let (remote, offset) = request.remote?;
+        let fits = |offset: usize, len, size: usize| len <= size && offset <= size - len;
+        let (local, len) = match request.local {
+            Local::Inline(bytes) if bytes.len() <= self.max_inline => {
+                (bytes.as_ptr().expose_provenance(), bytes.len())
+            }
+            Local::Range(SegmentRange { segment, offset, len })
+                if in_flight.segments.is_selected(&segment.0.handle)
+                    && fits(offset, len, segment.size()) =>
+            {
+                (segment.0.extent.address + offset, len)
+            }
+            _ => return None,
+        };
+        (in_flight.targets.is_selected(&request.target.0.handle)
+            && in_flight.remotes.is_selected(&remote.0.handle)
+            && len <= self.longest(request.operation)
+            && fits(offset, len, remote.size()))
+        .then(|| (local as u64, remote.sge(offset, len).addr, len))
+    }
+
     /// Also checks the limits that depend on it.
     #[inline(always)]
-    fn opcode(&self, request: &Request<'_>, count: usize, len: usize) -> Result<urma_opcode> {
+    fn opcode(&self, request: &Work<'_>, count: usize, len: usize) -> Result<urma_opcode> {
         const SEND: &str = "the length of a SEND";
         const WRITE: &str = "the length of a WRITE";
         Ok(match (request.operation, request.immediate.is_some()) {
@@ -173,7 +221,7 @@ impl Terms {
             (Operation::Write, true) => {
                 at_most(WRITE, len, self.max_write)?;
                 at_most("the number of pieces with an immediate", count, udma::MAX_WRITE_IMM_SGE)?;
-                if matches!(request.payload, Payload::Inline(_)) {
+                if matches!(request.local, Local::Inline(_)) {
                     let what = "the length of inline data with an immediate";
                     at_most(what, len, udma::MAX_WRITE_IMM_INLINE)?;
                 }
@@ -194,26 +242,27 @@ impl Terms {
     #[inline(always)]
     fn translate_payload(
         &self,
-        request: &Request<'_>,
+        request: &Work<'_>,
+        buffers: &[Buffer],
         sges: &mut [urma_sge_t],
     ) -> Result<(usize, usize)> {
         let stores = request.operation == Operation::Read;
-        match request.payload {
-            Payload::Inline(_) if stores => Err(Error::Invalid("a READ cannot be inline")),
-            Payload::Inline(bytes) => {
+        match request.local {
+            Local::Inline(_) if stores => Err(Error::Invalid("a READ cannot be inline")),
+            Local::Inline(bytes) => {
                 at_most("the length of inline data", bytes.len(), self.max_inline)?;
                 let (addr, len) = (bytes.as_ptr().expose_provenance() as u64, bytes.len() as u32);
                 fill(&mut sges[0], urma_sge_t { addr, len, ..Default::default() });
                 Ok((1, bytes.len()))
             }
-            Payload::Buffers(ref buffers) => {
+            Local::Buffers => {
                 Ok((buffers.len(), translate_buffers(&self.context, buffers, Buffer::used, sges)?))
             }
-            Payload::Range(range) => {
+            Local::Range(range) => {
                 fill(&mut sges[0], translate_range(range, stores)?);
                 Ok((1, range.len))
             }
-            Payload::Ranges(ranges) => {
+            Local::Ranges(ranges) => {
                 at_most(PIECES, ranges.len(), sges.len())?;
                 let mut total = 0_usize;
                 for (&range, sge) in ranges.iter().zip(sges) {

@@ -56,6 +56,49 @@ fn requests_that_make_no_sense_are_refused() {
 }
 
 #[test]
+fn a_request_like_the_last_is_checked_and_aimed_like_any_other() {
+    everywhere(|device| {
+        let Pair { mut near, far, target, remote } = Pair::new(device);
+        let (local, context, end) = (near.segment.clone(), near.context.clone(), End::SEGMENT);
+        let small = Segment::new(&far.context, 16, Access::ReadWrite).unwrap();
+        let elsewhere = context.import_segment(&small.descriptor()).unwrap();
+        let read_only = Segment::new(&context, 8, Access::Read).unwrap();
+        let foreign_target = far.context.import_jetty(&near.jetty.descriptor()).unwrap();
+        let long = vec![0; QueueConfig::new(&context).inline + 1];
+        local.write(0, &pattern(1, 16)).unwrap();
+        let write = |range, to, at| Request::write(&target, local.range(range), to, at);
+        let read = |into| Request::read(&target, into, &remote, 0);
+        let inline = |bytes| Request::write(&target, bytes, &remote, 64);
+        let cases = [
+            (write(0..8, &remote, 0), write(end - 7..end + 1, &remote, 0), "in a segment"),
+            (write(0..8, &remote, 0), write(0..8, &remote, end - 7), "remote segment"),
+            (write(0..8, &remote, 0), write(0..8, &remote, usize::MAX), "remote segment"),
+            (write(0..8, &remote, 0), write(0..8, &elsewhere, 9), "remote segment"),
+            (
+                write(0..8, &remote, 0),
+                Request::write(&foreign_target, local.range(0..8), &remote, 0),
+                "context",
+            ),
+            (read(local.range(0..8)), read(read_only.range(0..8)), "read-only"),
+            (inline(&long[..1]), inline(&long[..]), "inline data"),
+        ];
+        for (accepted, refused, reason) in cases {
+            near.complete(accepted).check().unwrap();
+            assert_refused(near.jetty.post(refused), 0, reason);
+        }
+        // The refusal leaves the queue with other handles selected than its last request had.
+        near.complete(write(0..8, &remote, 0)).check().unwrap();
+        assert_refused(near.jetty.post(write(0..8, &elsewhere, 9)), 0, "remote segment");
+        for at in [0, 8] {
+            near.complete(write(at..at + 8, &elsewhere, 8 - at)).check().unwrap();
+        }
+        assert_eq!([bytes_of(&small, 8, 8), bytes_of(&small, 0, 8)].concat(), pattern(1, 16));
+        near.jetty.stop().unwrap();
+        assert_refused(near.jetty.post(write(0..8, &elsewhere, 0)), 0, "stopped");
+    });
+}
+
+#[test]
 fn full_queues_refuse_until_a_completion_is_taken() {
     everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);

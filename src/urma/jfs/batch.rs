@@ -2,10 +2,9 @@
 
 use super::Jfs;
 use super::ending::State;
+use crate::urma::request::{Local, Work};
 use crate::urma::translate::translate_range;
-use crate::urma::{
-    Operation, RemoteJetty, RemoteSegment, Request, Result, Segment, SegmentRange, Status,
-};
+use crate::urma::{Operation, RemoteJetty, RemoteSegment, Result, Segment, SegmentRange, Status};
 
 /// One range of a [`Batch`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,12 +66,12 @@ impl<'a> Batch<'a> {
     }
 
     #[inline(always)]
-    fn request(&self, piece: Piece) -> Request<'a> {
-        let (target, local) = (self.target, self.range(piece));
-        let mut request = Request::write(target, local, self.remote, piece.remote);
-        request.operation =
+    fn request(&self, piece: Piece) -> Work<'a> {
+        // Spelt out, so that the code for other operations folds away.
+        let operation =
             if self.operation == Operation::Read { Operation::Read } else { Operation::Write };
-        request
+        let remote = Some((self.remote, piece.remote));
+        Work::new(operation, self.target, Local::Range(self.range(piece)), remote)
     }
 
     /// Checks every piece, and returns the sum of their lengths.
@@ -130,7 +129,7 @@ impl Jfs {
     pub fn post_batch(&mut self, batch: Batch<'_>) -> Result<()> {
         let len = batch.checked_len()?;
         self.make_room()?;
-        self.room_until = 0;
+        self.forget_room();
         self.in_flight.open_batch(batch.tag, batch.operation, len);
         let (mut cursor, before) = (Cursor::default(), self.in_flight.posted());
         let result = self.post_pieces(&batch, &mut cursor);
@@ -162,7 +161,7 @@ impl Jfs {
                 let mut request = batch.request(piece);
                 request.signalled = count + 1 == room || ahead.pieces == pieces.len();
                 // SAFETY: the index is below the length of `wrs`.
-                unsafe { self.translate(&request, count, &mut signal_due) }?;
+                unsafe { self.translate(&request, &[], count, &mut signal_due) }?;
                 count += 1;
             }
             // SAFETY: that many were translated, and `in_flight` keeps what they name.

@@ -31,7 +31,8 @@ impl Jfs {
     pub fn stop(&mut self) -> Result<()> {
         if self.state == State::Ready {
             self.raw.enter(urma_jetty_state::URMA_JETTY_STATE_ERROR)?;
-            (self.state, self.room_until) = (State::Stopping, 0);
+            self.state = State::Stopping;
+            self.forget_room();
         }
         let (wait, mut spinner) = (Wait::For(FLUSH_TIME).start(), Spinner::default());
         while self.state == State::Stopping {
@@ -55,7 +56,8 @@ impl Jfs {
         if self.state == State::Stopped {
             return Ok(());
         }
-        (self.state, self.room_until) = (State::Drained, 0);
+        self.state = State::Drained;
+        self.forget_room();
         for _ in 0..self.config.send_depth {
             let Some(record) = self.raw.flush_one()? else { break };
             self.jfc.append(record);
@@ -124,7 +126,8 @@ impl Jfs {
             }
             deleted = self.raw.close();
         }
-        (self.state, self.room_until, self.remainder) = (State::Stopped, 0, None);
+        (self.state, self.remainder) = (State::Stopped, None);
+        self.forget_room();
         let in_flight = mem::replace(&mut self.in_flight, InFlight::new(0));
         if !self.is_deleted() {
             mem::forget((in_flight, self.raw.is_inherited().then(|| self.shared_jfr.take())));

@@ -4,7 +4,7 @@ mod batch;
 mod ending;
 
 use std::sync::{Arc, Mutex};
-use std::{fmt, ptr, slice};
+use std::{fmt, mem, ptr, slice};
 
 pub use batch::{Batch, Piece};
 
@@ -12,11 +12,12 @@ use self::batch::Remainder;
 use self::ending::State;
 use super::in_flight::InFlight;
 use super::jfc::Waitable;
+use super::request::{Local, Work};
 use super::sender::RawSender;
-use super::translate::Terms;
+use super::translate::{Shape, Terms};
 use super::{
-    Completion, Error, JettyId, Jfc, JfcId, Jfce, Jfr, Mode, QueueConfig, Refused, RemoteJetty,
-    Request, Result, Status,
+    Buffer, Buffers, Completion, Error, JettyId, Jfc, JfcId, Jfce, Jfr, Mode, QueueConfig, Refused,
+    RemoteJetty, Request, Result, Status,
 };
 use crate::sync::Wait;
 use crate::sys::urma::*;
@@ -34,6 +35,10 @@ pub struct Jfs {
     room_until: u64,
     /// Slots free up only through completions, so one is asked for by this number at the latest.
     signal_due: u64,
+    /// Up to this number, a request of `shape` needs neither room nor a signal seen to, and the
+    /// first of `wrs` is one between the selected handles.
+    repeat_until: u64,
+    shape: Shape,
     terms: Terms,
     /// The first is the end of a chain, except while a longer one is posted.
     wrs: Vec<urma_jfs_wr_t>,
@@ -66,6 +71,8 @@ impl Jfs {
             in_flight: InFlight::new(config.send_depth),
             room_until: 0,
             signal_due: config.send_depth.div_ceil(2) as u64,
+            repeat_until: 0,
+            shape: Shape::Write,
             terms: Terms::new(jfc.context(), config),
             wrs: vec![Default::default(); chain],
             sges: vec![Default::default(); chain * (config.send_pieces + 1)],
@@ -79,15 +86,54 @@ impl Jfs {
 
     /// Starts a request.
     #[inline(always)]
-    pub fn post(&mut self, mut request: Request<'_>) -> Result<(), Refused> {
-        match self.post_one(&mut request) {
-            Ok(()) => Ok(()),
-            Err(error) => Err(Refused { error, buffers: request.into_buffers() }),
+    pub fn post(&mut self, request: Request<'_>) -> Result<(), Refused> {
+        let Request { work, buffers } = request;
+        if let Local::Buffers = work.local {
+            if let Err(error) = self.post_one(&work, &buffers) {
+                return Err(Refused { error, buffers });
+            }
+            self.in_flight.keep(buffers);
+            return Ok(());
         }
+        // There are none, which the compiler may not see.
+        mem::forget(buffers);
+        let result = match self.post_again(&work) {
+            Some(result) => result,
+            None => self.post_one(&work, &[]),
+        };
+        result.map_err(|error| Refused { error, buffers: Buffers::None })
+    }
+
+    /// Posts a request that differs from the last in no more than its addresses, length and flags.
+    #[inline(always)]
+    fn post_again(&mut self, request: &Work<'_>) -> Option<Result<()>> {
+        let number = self.in_flight.posted() + 1;
+        if Shape::of(request)? != self.shape || number > self.repeat_until {
+            return None;
+        }
+        let (local, remote, len) = self.terms.repeat(request, &self.in_flight)?;
+        let flags = request.flags() | if request.signalled { wr_flag::SIGNALLED } else { 0 };
+        let (wr, sges) = (self.wrs.as_mut_ptr(), self.sges.as_mut_ptr());
+        // SAFETY: the queue is live, the first request and its two entries are valid but for what
+        // is set here and was checked, and `in_flight` keeps what they name.
+        let posted = unsafe {
+            ((*sges).addr, (*sges).len) = (remote, len as u32);
+            ((*sges.add(1)).addr, (*sges.add(1)).len) = (local, len as u32);
+            ((*wr).flag.value, (*wr).user_ctx) = (flags, number);
+            self.raw.post(wr)
+        };
+        if let Err((error, _)) = posted {
+            return Some(Err(error));
+        }
+        if request.signalled {
+            self.signal_due = self.next_signal_after(number);
+        }
+        self.in_flight.push(request, len);
+        Some(Ok(()))
     }
 
     #[inline(always)]
-    fn post_one(&mut self, request: &mut Request<'_>) -> Result<()> {
+    fn post_one(&mut self, request: &Work<'_>, buffers: &[Buffer]) -> Result<()> {
         if self.in_flight.posted() >= self.room_until {
             self.make_room()?;
         }
@@ -95,13 +141,21 @@ impl Jfs {
         // SAFETY: there is always a first entry. `translate` checks the request, a queue with room
         // is live, and `in_flight` keeps what the request names.
         let len = unsafe {
-            let len = self.translate(request, 0, &mut signal_due)?;
+            let len = self.translate(request, buffers, 0, &mut signal_due)?;
             self.raw.post(self.wrs.as_mut_ptr()).map_err(|(error, _)| error)?;
             len
         };
         self.signal_due = signal_due;
         self.in_flight.push(request, len);
+        if let Some(shape) = Shape::of(request) {
+            (self.shape, self.repeat_until) = (shape, self.room_until.min(signal_due - 1));
+        }
         Ok(())
+    }
+
+    /// Has the next post look at the queue's state.
+    fn forget_room(&mut self) {
+        (self.room_until, self.repeat_until) = (0, 0);
     }
 
     /// Makes `request` entry `index` of a chain. Returns its length.
@@ -111,10 +165,12 @@ impl Jfs {
     #[inline(always)]
     unsafe fn translate(
         &mut self,
-        request: &Request<'_>,
+        request: &Work<'_>,
+        buffers: &[Buffer],
         index: usize,
         signal_due: &mut u64,
     ) -> Result<usize> {
+        self.repeat_until = 0;
         let pieces = self.config.send_pieces;
         // Through raw pointers, as the earlier requests of the chain point into `sges`.
         // SAFETY: each request has its own entries, and the device took only a positive `pieces`.
@@ -125,7 +181,7 @@ impl Jfs {
             (&mut *self.wrs.as_mut_ptr().add(index), (&mut *remote, local))
         };
         let number = self.in_flight.posted() + 1 + index as u64;
-        let len = self.terms.translate(request, number, &mut self.in_flight, wr, sges)?;
+        let len = self.terms.translate(request, buffers, number, &mut self.in_flight, wr, sges)?;
         let mut flags = request.flags();
         if request.signalled || number >= *signal_due {
             flags |= wr_flag::SIGNALLED;
@@ -162,7 +218,8 @@ impl Jfs {
         let mut signal_due = self.signal_due;
         for request in requests.iter().take(self.room().min(self.wrs.len())) {
             // SAFETY: the index is below the length of `wrs`.
-            match unsafe { self.translate(request, count, &mut signal_due) } {
+            match unsafe { self.translate(&request.work, &request.buffers, count, &mut signal_due) }
+            {
                 Ok(len) => lens[count] = len as u32,
                 Err(error) => {
                     checked = Err(error);
@@ -174,8 +231,11 @@ impl Jfs {
         // SAFETY: that many were translated, and `in_flight` keeps what they name.
         let (count, posted) = unsafe { self.post_chain(count, signal_due) };
         for (request, len) in requests[..count].iter_mut().zip(lens) {
-            self.terms.admit(request, &mut self.in_flight).expect("it was admitted before");
-            self.in_flight.push(request, len as usize);
+            self.terms.admit(&request.work, &mut self.in_flight).expect("it was admitted before");
+            self.in_flight.push(&request.work, len as usize);
+            if let Local::Buffers = request.work.local {
+                self.in_flight.keep(mem::take(&mut request.buffers));
+            }
         }
         (count, posted.and(checked))
     }
@@ -241,7 +301,7 @@ impl Jfs {
     }
 
     /// Retires requests up to the first that has something to report, and returns its record.
-    #[inline]
+    #[inline(always)]
     fn skip_silent(&mut self) -> Result<Option<(u64, Status)>> {
         while let Some(record) = self.jfc.peek()? {
             let (number, status) = (record.user_ctx, Status(record.status.0));
@@ -263,7 +323,7 @@ impl Jfs {
     }
 
     /// The next completion, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         loop {
             let Some((number, status)) = self.skip_silent()? else {
