@@ -6,6 +6,8 @@
 //! queue --listen 10.0.0.1:7100/tensors    # on 10.0.0.1
 //! queue --work 10.0.0.1:7100/tensors      # on any number of other hosts
 //! ```
+//!
+//! With the feature `ascend`, `--npu N` runs the same feeder and worker on queues of that NPU.
 
 #![forbid(unsafe_code)]
 
@@ -13,7 +15,7 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use wharfage::queue::{self, AttachOptions, Outgoing, QueueOptions};
+use wharfage::queue::{self, AttachOptions, Outgoing, QueueOptions, Rejected};
 use wharfage::urma::Context;
 use wharfage::{Parts, QueChan, SharedBuffer};
 
@@ -34,6 +36,9 @@ struct Arguments {
     /// Be a worker for the queue at this address
     #[arg(long, value_name = "ADDRESS")]
     work: Option<String>,
+    /// Use local queues of this Ascend NPU, and a worker thread
+    #[arg(long, value_name = "N", conflicts_with_all = ["listen", "work"])]
+    npu: Option<u32>,
 }
 
 fn fill(batch: &mut [u8], number: u32) {
@@ -49,10 +54,13 @@ fn sums(batch: &[u8]) -> Vec<u8> {
     batch.chunks(TENSOR_BYTES).flat_map(|tensor| sum(tensor).to_le_bytes()).collect()
 }
 
-fn work(context: &Context, address: &str) -> Result {
+fn attach(context: &Context, address: &str) -> Result<(QueChan, QueChan)> {
     let options = AttachOptions::default().consumer();
-    let mut jobs = QueChan::attach_with(context, address, &options, PATIENCE)?;
-    let mut results = QueChan::attach(context, &format!("{address}.results"), PATIENCE)?;
+    let jobs = QueChan::attach_with(context, address, &options, PATIENCE)?;
+    Ok((jobs, QueChan::attach(context, &format!("{address}.results"), PATIENCE)?))
+}
+
+fn work((mut jobs, mut results): (QueChan, QueChan)) -> queue::Result<()> {
     loop {
         match jobs.dequeue() {
             // The batch is acknowledged after its result is in: if this process dies before that,
@@ -60,8 +68,8 @@ fn work(context: &Context, address: &str) -> Result {
             Ok(Some(batch)) => {
                 results.enqueue_vectored(&[&sums(&batch)], batch.context(), PATIENCE)?
             }
-            Ok(None) | Err(queue::Error::Closed) => return Ok(results.close()?),
-            Err(error) => return Err(error.into()),
+            Ok(None) | Err(queue::Error::Closed) => return results.close(),
+            Err(error) => return Err(error),
         }
     }
 }
@@ -74,6 +82,21 @@ fn open(context: &Context, address: &str) -> Result<(QueChan, QueChan)> {
     Ok((jobs, results))
 }
 
+/// Enqueues a batch, and gives its memory back.
+fn send(jobs: &mut QueChan, batch: Parts, number: u32) -> Result<Parts> {
+    match jobs.submit(Outgoing::new(batch).context(number.to_le_bytes()), PATIENCE) {
+        // An NPU's queues take copies only.
+        Err(Rejected { error: queue::Error::Unsupported(_), item }) => {
+            let batch = item.into_parts();
+            jobs.enqueue_vectored(&[&batch[0]], &number.to_le_bytes(), PATIENCE)?;
+            return Ok(batch);
+        }
+        submitted => submitted?,
+    }
+    let receipt = jobs.receipt(PATIENCE)?.ok_or("the batch has no receipt")?;
+    Ok(receipt.result.map(|()| receipt.parts)?)
+}
+
 fn feed(context: &Context, (mut jobs, mut results): (QueChan, QueChan)) -> Result {
     let (mut expected, mut checked) = (Vec::new(), 0);
     let mut buffer = Parts::from(SharedBuffer::new(context, TENSORS * TENSOR_BYTES)?);
@@ -83,10 +106,7 @@ fn feed(context: &Context, (mut jobs, mut results): (QueChan, QueChan)) -> Resul
         if number < BATCHES.min(checked + IN_FLIGHT) {
             fill(&mut buffer[0], number);
             expected.push(Some(sums(&buffer[0])));
-            jobs.submit(Outgoing::new(buffer).context(number.to_le_bytes()), PATIENCE)?;
-            let receipt = jobs.receipt(PATIENCE)?.ok_or("the batch has no receipt")?;
-            receipt.result?;
-            buffer = receipt.parts;
+            buffer = send(&mut jobs, buffer, number)?;
             continue;
         }
         let result = match results.dequeue_timeout(PATIENCE) {
@@ -95,7 +115,7 @@ fn feed(context: &Context, (mut jobs, mut results): (QueChan, QueChan)) -> Resul
             other => other?.ok_or("the results have ended")?,
         };
         started.get_or_insert_with(Instant::now);
-        let number = u32::from_le_bytes(result.context().try_into()?);
+        let number = u32::from_le_bytes(*result.context().first_chunk().ok_or("no number")?);
         // A batch that was delivered again can have two results.
         match expected.get_mut(number as usize).ok_or("a result for no batch")?.take() {
             Some(sums) if sums != *result => return Err(format!("batch {number} is wrong").into()),
@@ -105,15 +125,43 @@ fn feed(context: &Context, (mut jobs, mut results): (QueChan, QueChan)) -> Resul
     let elapsed = started.map_or(Duration::ZERO, |it| it.elapsed());
     println!("checked {checked} batches of {TENSORS} tensors in {elapsed:.1?}");
     // The stream ends once the workers have acknowledged every batch.
-    jobs.finish(PATIENCE)?;
+    match jobs.finish(PATIENCE) {
+        Err(queue::Error::Unsupported(_)) => return Ok(jobs.close()?),
+        finished => finished?,
+    }
     while jobs.dequeue_timeout(PATIENCE)?.is_some() {}
     Ok(())
+}
+
+#[cfg(feature = "ascend")]
+fn run_on_npu(context: &Context, id: u32) -> Result {
+    use wharfage::ascend::{Device, Group, LocalQueue, QueueOptions};
+
+    let (device, group) = (Device::open(id)?, Group::open()?);
+    let jobs = LocalQueue::create(&device, &group, &QueueOptions::new("tensors"))?;
+    let results = LocalQueue::create(&device, &group, &QueueOptions::new("results"))?;
+    let its_ends = (jobs.share().into(), results.share().into());
+    let worker = std::thread::spawn(|| work(its_ends));
+    let fed = feed(context, (jobs.into(), results.into()));
+    match worker.join().map_err(|_| "the worker panicked")? {
+        // That only follows from the feeder's failure.
+        Err(queue::Error::Closed) => fed,
+        worked => worked.map_err(Into::into).and(fed),
+    }
+}
+
+#[cfg(not(feature = "ascend"))]
+fn run_on_npu(_: &Context, _: u32) -> Result {
+    Err("--npu needs a build with `--features ascend`".into())
 }
 
 fn run(arguments: Arguments) -> Result {
     let context = Context::open()?;
     if let Some(address) = arguments.work {
-        return work(&context, &address);
+        return Ok(work(attach(&context, &address)?)?);
+    }
+    if let Some(id) = arguments.npu {
+        return run_on_npu(&context, id);
     }
     if let Some(address) = arguments.listen {
         let queues = open(&context, &address)?;

@@ -1,6 +1,9 @@
 //! The Ascend back end, on a stand-in `libascend_hal.so` that these tests build.
 
+#[path = "../queue/behaviour.rs"]
+mod behaviour;
 mod between;
+mod channel;
 mod devices;
 mod each_call;
 mod loading;
@@ -13,3 +16,5 @@ mod stand_in;
 mod support;
 mod traps;
 mod workers;
+
+use channel::on_each_queue;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::stand_in::*;
 use crate::support::*;
 
-const PROGRAMS: [&str; 2] = ["--example=npu_profile", "--bench=npu"];
+const PROGRAMS: [&str; 3] = ["--example=npu_profile", "--example=queue", "--bench=npu"];
 
 /// [`on_stand_in`], with the programs built. Returns a way to start them there.
 #[track_caller]
@@ -60,7 +60,8 @@ fn assert_fails(mut command: Command, cause: &str) {
     assert!(message.contains(cause), "{message}");
 }
 
-const RUNS: [(&str, &str); 2] = [("npu_profile", ""), ("npu", "--bench copy --size 1")];
+const RUNS: [(&str, &str); 3] =
+    [("npu_profile", ""), ("queue", "--npu 0"), ("npu", "--bench copy --size 1")];
 
 #[test]
 fn without_an_npu_each_says_what_is_missing() {
@@ -105,6 +106,14 @@ fn npu_profile_saves_whole_channels_until_the_time_is_up_or_it_is_interrupted() 
             assert!(succeeded(child.wait_with_output()).contains("npu0-channel7.bin: 3 bytes"));
             assert!(fs::read(folder.path().join("npu0-channel1.bin")).unwrap() == all);
         }
+    });
+}
+
+#[test]
+fn the_queue_example_runs_on_an_npu() {
+    with_programs(|machine, program| {
+        assert!(succeeded(program("queue", "--npu 1").output()).contains("checked 64 batches"));
+        assert!(machine.count("halQueueEnQueue") >= 2 * 64);
     });
 }
 
