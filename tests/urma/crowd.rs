@@ -43,7 +43,7 @@ impl Member {
     fn join(context: &Context, index: usize, line: &mut Line) -> Self {
         let size = slot(0, LAST_ROUNDS.end);
         let outgoing = Segment::new(context, size, Access::Local).unwrap();
-        let region = if index % 3 == 0 {
+        let region = if index.is_multiple_of(3) {
             Region::owning(vec![0_u8; size])
         } else {
             Region::new(size).unwrap()
@@ -129,7 +129,9 @@ fn live(line: &mut Line) {
     if is_victim(index) {
         member.send_round(0);
         line.nudge();
-        FIRST_ROUNDS.cycle().for_each(|round| member.send_round(round));
+        loop {
+            FIRST_ROUNDS.for_each(|round| member.send_round(round));
+        }
     }
     member.exchange(FIRST_ROUNDS);
     barrier(line);
