@@ -36,7 +36,7 @@ impl Address {
     }
 
     /// Empty for a local address.
-    pub(super) fn resolve(&self) -> Result<Vec<SocketAddr>> {
+    pub(crate) fn resolve(&self) -> Result<Vec<SocketAddr>> {
         let Some((host, port)) = &self.host else { return Ok(Vec::new()) };
         let found = (host.trim_matches(['[', ']']), *port).to_socket_addrs();
         Ok(found.map_err(|error| self.unreachable(error))?.collect())

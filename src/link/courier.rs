@@ -28,6 +28,8 @@ use crate::urma::{
 const STEP: usize = 2 << 20;
 /// A piece that is copied on from the cache, or that shares a message with the sender's jobs.
 const SHORT_PIECE: usize = 256 << 10;
+/// A piece that comes through the reserve, when no memory can be registered.
+const RESERVE_PIECE: usize = 16 << 10;
 const SEND_DEPTH: usize = 32;
 /// The sender has two wake-ups in flight at most; the rest is to spare.
 const WAKE_UPS: usize = 4;
@@ -60,6 +62,8 @@ pub(super) struct Courier {
     withheld: Vec<Parts>,
     pub imports: Imports,
     pub spares: Arc<Spares>,
+    /// It is never swept.
+    reserve: Arc<Spares>,
 }
 
 impl Courier {
@@ -105,8 +109,24 @@ impl Courier {
             withheld: Vec::new(),
             imports: Imports::new(&context, wire.task()),
             spares: Spares::new(&context, Access::ReadWrite, wire.task()),
+            reserve: Spares::new(&context, Access::Local, wire.task()),
             context,
         })
+    }
+
+    /// Registers the memory that lets a pull go on when no more can be registered.
+    pub fn lay_in_reserve(&mut self) -> Result<()> {
+        self.reserve.take(RESERVE_PIECE).map(drop)
+    }
+
+    /// Gives a piece somewhere to land, and shortens it if need be.
+    fn find_bounce(&mut self, piece: &mut Piece) -> Result<()> {
+        let bounce = self.spares.take(SHORT_PIECE).or_else(|_| self.reserve.take(RESERVE_PIECE))?;
+        if let Some(rest) = piece.split_off(bounce.len()) {
+            self.to_post.push_front(rest);
+        }
+        piece.bounce = Some(bounce);
+        Ok(())
     }
 
     /// Replaces the receives that wake-ups have used.
@@ -186,15 +206,29 @@ impl Courier {
         while bytes < STEP
             && let Some(mut piece) = self.next_piece()?
         {
+            let pull = &self.pulls[(piece.pull - self.first_number) as usize];
+            if piece.bounce.is_none()
+                && pull.segment(piece.part, &self.context).is_none()
+                && let Err(error) = self.find_bounce(&mut piece)
+            {
+                // The reserve is with a piece in flight, or with one that is to be posted again.
+                let is_lent = |other: &Piece| other.bounce.is_some();
+                if !self.in_flight.iter().chain(&self.to_post).any(is_lent) {
+                    return Err(error);
+                }
+                self.to_post.push_back(piece);
+                if self.in_flight.is_empty() {
+                    continue;
+                }
+                break;
+            }
             let (source, len) = (self.imports.get(&piece.from.segment)?, piece.from.len);
             let pull = &self.pulls[(piece.pull - self.first_number) as usize];
-            let into = match pull.segment(piece.part, &self.context) {
-                Some(segment) => segment.range(piece.offset..piece.offset + len),
-                None => {
-                    let bounce = piece.bounce.insert(self.spares.take(SHORT_PIECE)?);
-                    bounce.segment_on(&self.context, true).expect("it is the link's").range(0..len)
-                }
+            let (segment, offset) = match &piece.bounce {
+                Some(bounce) => (bounce.segment_on(&self.context, true), 0),
+                None => (pull.segment(piece.part, &self.context), piece.offset),
             };
+            let into = segment.expect("it has been looked for").range(offset..offset + len);
             match self.jetty.post(Request::read(&self.target, into, &source, piece.from.offset)) {
                 Err(urma::Refused { error: urma::Error::QueueFull, .. }) => {
                     self.to_post.push_front(piece);

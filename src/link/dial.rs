@@ -49,6 +49,19 @@ impl Link {
         Self::connect_within(poller, address, request, Wait::No, wait)
     }
 
+    /// One try, from a thread other than the one that sleeps on `poller`. A lane that the device
+    /// cannot reach fails the link later.
+    pub fn connect_aside(
+        poller: &Poller,
+        address: &Address,
+        request: &Request<'_>,
+    ) -> Result<Self> {
+        let handshake = Wait::For(HANDSHAKE_TIME).start();
+        let (link, wire) = Self::shake_hands(poller, address, request, Wait::No, handshake)?;
+        wire.send(&Control::Ready);
+        Ok(link)
+    }
+
     fn connect_within(
         poller: &Poller,
         address: &Address,
@@ -56,11 +69,25 @@ impl Link {
         wait: Wait,
         handshake: Wait,
     ) -> Result<Self> {
+        let handshake = if handshake.expired() { Wait::For(HANDSHAKE_TIME) } else { handshake };
+        let (wait, handshake) = (wait.start(), handshake.start());
+        let (mut link, wire) = Self::shake_hands(poller, address, request, wait, handshake)?;
+        // A lane that the device cannot reach is an error now, not at some later message.
+        link.outlet.as_mut().map_or(Ok(()), |outlet| outlet.probe(handshake))?;
+        wire.send(&Control::Ready);
+        Ok(link)
+    }
+
+    fn shake_hands(
+        poller: &Poller,
+        address: &Address,
+        request: &Request<'_>,
+        wait: Wait,
+        handshake: Wait,
+    ) -> Result<(Self, Arc<Wire>)> {
         if !request.sends && request.receives.is_none() {
             return Err(Error::Invalid("a link must send or receive"));
         }
-        let handshake = if handshake.expired() { Wait::For(HANDSHAKE_TIME) } else { handshake };
-        let (wait, handshake) = (wait.start(), handshake.start());
         let ours = Ours::new(poller, request.sends, request.receives, request.greeting)?;
         let longest_pause = Duration::from_millis(if address.is_local() { 20 } else { 100 });
         let (mut pause, mut was_absent) = (Duration::from_micros(100), false);
@@ -78,16 +105,13 @@ impl Link {
             (pause, was_absent) = ((pause * 2).min(longest_pause), true);
         };
         let wire = Arc::new(wire);
-        let (mut link, mut task) = ours.join(theirs, &wire, poller, request.protocol)?;
+        let (link, mut task) = ours.join(theirs, &wire, poller, request.protocol)?;
         task.mark_ready();
         wire.task().start(move || task.run()).map_err(Error::system("watch a socket"))?;
         if !address.is_local() {
             wire.task().wake();
         }
-        // A lane that the device cannot reach is an error now, not at some later message.
-        link.outlet.as_mut().map_or(Ok(()), |outlet| outlet.probe(handshake))?;
-        wire.send(&Control::Ready);
-        Ok(link)
+        Ok((link, wire))
     }
 }
 

@@ -58,6 +58,17 @@ pub enum Error {
     /// The next item has this many bytes, which the buffer has no room for. It stays queued.
     #[error("the buffer is too short for an item of {0} bytes")]
     ShortBuffer(usize),
+    /// The message was longer than the buffers, which hold its beginning.
+    #[error("a message was truncated: {stored} bytes were stored and {lost} lost")]
+    Truncated {
+        /// The bytes in the buffers.
+        stored: usize,
+        /// The bytes that did not fit.
+        lost: usize,
+    },
+    /// The operation was cancelled before it had begun.
+    #[error("the operation was cancelled")]
+    Cancelled,
     /// An argument makes no sense, or this end cannot do that.
     #[error("{0}")]
     Invalid(&'static str),

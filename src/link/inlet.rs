@@ -72,11 +72,15 @@ impl InletDraft {
         protocol: Protocol,
     ) -> Result<(Inlet, InletTask)> {
         let Self { jetty, lane, geometry } = self;
+        let mut courier = Courier::new(jetty, sender, wire, lane.segment(), geometry)?;
+        if protocol == Protocol::Tagged {
+            courier.lay_in_reserve()?;
+        }
         let shared = Arc::new(Shared {
             credit: Credit::new(),
             ready: false.into(),
             ending: OnceLock::new(),
-            courier: Mutex::new(Courier::new(jetty, sender, wire, lane.segment(), geometry)?),
+            courier: Mutex::new(courier),
             wire: wire.clone(),
         });
         let task = InletTask::new(shared.clone(), lane.segment().clone(), geometry, protocol);

@@ -230,6 +230,13 @@ impl Outlet {
         self.shared.wire.shut_down();
     }
 
+    /// Ends the link at once, so that its offers settle. An earlier reason stays.
+    pub fn fail(&mut self, error: Error) {
+        let error = self.shared.ended.get_or_init(|| error).clone();
+        self.outbox.with(|outbox| outbox.fail(error));
+        self.hang_up();
+    }
+
     /// Why the link has ended, once the agent has seen that.
     #[inline]
     pub fn failure(&self) -> Option<&Error> {

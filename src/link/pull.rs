@@ -41,6 +41,16 @@ pub(super) struct Piece {
     pub bounce: Option<SharedBuffer>,
 }
 
+impl Piece {
+    /// Keeps `len` bytes at most, and returns the rest.
+    pub fn split_off(&mut self, len: usize) -> Option<Self> {
+        let rest = self.from.len.checked_sub(len).filter(|&rest| rest > 0)?;
+        let from = Extent { offset: self.from.offset + len, len: rest, ..self.from };
+        self.from.len = len;
+        Some(Self { from, offset: self.offset + len, bounce: None, ..*self })
+    }
+}
+
 pub(super) struct Pull {
     /// `None` for a message that is fetched into the link's own memory.
     pub tag: Option<u64>,

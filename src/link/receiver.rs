@@ -1,9 +1,10 @@
 //! Frames and large messages, out of an [`Inlet`].
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use super::fetch::Fetching;
-use super::inlet::{Ending, Inlet};
+use super::inlet::{Ending, Inlet, Shared};
 use super::lane::{Header, Kind, WORD, frame_size};
 use super::offer::{MALFORMED, MAX_OFFER_FRAME, Offer};
 use super::pull::Pulling;
@@ -47,6 +48,20 @@ impl Iterator for Run<'_> {
 }
 
 impl ExactSizeIterator for Run<'_> {}
+
+/// [Discards](Receiver::discard) a receiver's offers, on any thread and after its end too.
+pub(crate) struct Discarder(Weak<Shared>);
+
+impl Discarder {
+    pub fn discard(&self, offer: Offer) {
+        if let Some(shared) = self.0.upgrade() {
+            let mut courier = lock(&shared.courier);
+            if courier.failure.is_none() {
+                courier.acknowledge(offer.slot);
+            }
+        }
+    }
+}
 
 pub(crate) struct Receiver {
     /// That of the frame at the head, once it has been polled.
@@ -231,6 +246,10 @@ impl Receiver {
         lock(&self.inlet.shared.courier).acknowledge(offer.slot);
     }
 
+    pub fn discarder(&self) -> Discarder {
+        Discarder(Arc::downgrade(&self.inlet.shared))
+    }
+
     /// Does a bounded piece of pulling. Every pull ends, in the order begun, also if the link fails.
     #[inline]
     pub fn poll_pulled(&mut self) -> Pulling {
@@ -247,6 +266,11 @@ impl Receiver {
             None if progress => Pulling::Progress,
             None => Pulling::Nothing,
         }
+    }
+
+    /// Whether a pull has ended, so that the next poll will do no work.
+    pub fn has_pulled(&self) -> bool {
+        self.pulls > 0 && !lock(&self.inlet.shared.courier).done.is_empty()
     }
 
     /// Memory to pull into, which is reused once it is dropped.

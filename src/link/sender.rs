@@ -90,7 +90,18 @@ impl Sender {
     /// `None` if it has done nothing, because the message is long, or the lane full or at its end.
     #[inline(always)]
     pub fn send_if_usual(&mut self, meta: u32, message: &[u8]) -> Option<Result<()>> {
-        let (position, len, size) = (self.tail, message.len(), frame_size(message.len()));
+        self.send_with_if_usual(meta, message.len(), |body| body.copy_from_slice(message))
+    }
+
+    /// The same for a message of `len` bytes that `fill` writes in place.
+    #[inline(always)]
+    pub fn send_with_if_usual(
+        &mut self,
+        meta: u32,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<Result<()>> {
+        let (position, size) = (self.tail, frame_size(len));
         let (at, end) = (self.outlet.geometry.offset(position), position + size as u64);
         let usual = len <= self.max_eager
             && end <= self.limit
@@ -102,7 +113,7 @@ impl Sender {
         (self.tail, self.outlet.position) = (end, end);
         let body = self.outlet.mirror_mut(at + WORD, size);
         body[size - WORD..].fill(0);
-        body[..len].copy_from_slice(message);
+        fill(&mut body[..len]);
         Some(self.post(position, Header::new(Kind::Eager, meta, len).0, size))
     }
 
