@@ -17,6 +17,7 @@ pub mod ring;
 pub mod soft;
 mod sync;
 pub mod sys;
+pub mod tagged;
 pub mod urma;
 
 pub use link::{Address, Part, Parts, SharedBuffer};
@@ -31,6 +32,7 @@ pub use urma::Jetty;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/queue.md")]
 #[doc = include_str!("../docs/ring.md")]
+#[doc = include_str!("../docs/tagged.md")]
 #[doc = include_str!("../docs/urma.md")]
 struct Manual;
 

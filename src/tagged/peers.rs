@@ -1,0 +1,226 @@
+//! The table of peers: who they are, and whether they are still there.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::dial::{self, Dial, Greeting};
+use super::matcher::Label;
+use super::operations::Stage;
+use super::outbound::Outbound;
+use super::slab::Slab;
+use super::{Address, Endpoint, Error, Peer, Result, stamp};
+use crate::link::{Link, Sender};
+use crate::sync::Wait;
+
+pub(super) struct Entry {
+    pub peer: Peer,
+    pub outbound: Option<Outbound>,
+    pub dial: Option<Dial>,
+    /// Posted sends that wait for the link or for room, oldest first.
+    pub backlog: VecDeque<u32>,
+    /// Why nothing can be sent to it.
+    pub send_failure: Option<Error>,
+    /// Whether it has failed and is being called again, which the end of its old lane must not stop.
+    pub awaits_successor: bool,
+    /// Where its lane is among the endpoint's.
+    pub lane: Option<usize>,
+    /// Why nothing more will come from it.
+    pub silence: Option<Error>,
+    /// What its unexpected messages count for.
+    pub held_bytes: usize,
+    /// The large messages that were lost with it, each with its number in the order of arrival.
+    pub gaps: Vec<(Label, u64)>,
+    /// That of the endpoint last met at the address.
+    birth: Option<u64>,
+    address: Address,
+}
+
+#[derive(Default)]
+pub(super) struct Peers {
+    pub entries: Slab<Entry>,
+    by_address: HashMap<Address, Peer>,
+    /// All that have a link or a dial, and some that had.
+    pub called: Vec<Peer>,
+}
+
+const UNKNOWN: Error = Error::Invalid("that peer is not in this endpoint's table");
+
+impl Peers {
+    #[inline(always)]
+    pub fn get(&mut self, peer: Peer) -> Result<&mut Entry> {
+        match self.entries.get_mut(peer.index) {
+            Some(entry) if entry.peer == peer => Ok(entry),
+            _ => Err(UNKNOWN),
+        }
+    }
+
+    pub fn at(&mut self, address: Address) -> Peer {
+        *self.by_address.entry(address).or_insert_with_key(|address| {
+            let index = self.entries.insert_with(|index| Entry {
+                peer: Peer { index, stamp: stamp() },
+                outbound: None,
+                dial: None,
+                backlog: Default::default(),
+                send_failure: None,
+                awaits_successor: false,
+                lane: None,
+                silence: None,
+                held_bytes: 0,
+                gaps: Vec::new(),
+                birth: None,
+                address: address.clone(),
+            });
+            self.entries[index].peer
+        })
+    }
+}
+
+impl Endpoint {
+    /// The entry for the endpoint at `address`, which is added if need be. Nothing is connected yet.
+    ///
+    /// Endpoints with hosts in their addresses talk among themselves, and so do those without.
+    pub fn peer(&mut self, address: &str) -> Result<Peer> {
+        let address: Address = address.parse()?;
+        if address.is_local() != self.address().is_local() {
+            return Err(Error::Invalid(
+                "an endpoint and its peer must both have a host in their addresses, or neither",
+            ));
+        }
+        Ok(self.peers.at(dial::resolved(&address, self.poller.context())?))
+    }
+
+    /// The table. It also has those that have called first.
+    pub fn peers(&self) -> impl Iterator<Item = (Peer, &Address)> {
+        self.peers.entries.iter().map(|(_, entry)| (entry.peer, &entry.address))
+    }
+
+    /// Where a peer listens, if it is in the table.
+    pub fn address_of(&self, peer: Peer) -> Option<&Address> {
+        self.peers.entries.get(peer.index).filter(|it| it.peer == peer).map(|it| &it.address)
+    }
+
+    /// Connects to a peer ahead of its first use, or again after it was lost or closed. If the wait
+    /// runs out, connecting goes on.
+    pub fn connect(&mut self, peer: Peer, wait: impl Into<Wait>) -> Result<()> {
+        // First the news of the link that it had.
+        self.settle();
+        let entry = self.peers.get(peer)?;
+        if let Some(error) = entry.silence.clone().filter(|_| entry.outbound.is_some()) {
+            self.lose_outbound(peer, error);
+        }
+        let entry = &mut self.peers.entries[peer.index];
+        entry.awaits_successor |= entry.send_failure.take().is_some();
+        self.call(peer);
+        self.wait_until(wait.into(), |it| {
+            let entry = it.peers.get(peer)?;
+            entry.send_failure.clone().map_or(Ok(entry.outbound.as_ref().map(drop)), Err)
+        })
+    }
+
+    /// Takes a peer out of the table, as a server does when a client has left. The operations that
+    /// name it fail with [`Error::Closed`], its unexpected messages are dropped, and it sees this
+    /// endpoint as lost.
+    pub fn remove(&mut self, peer: Peer) -> Result<()> {
+        if let Some(lane) = self.peers.get(peer)?.lane {
+            self.retire(lane, Error::Closed);
+        }
+        self.lose_outbound(peer, Error::Closed);
+        for id in self.held.all_from(peer) {
+            self.discard_held(id);
+        }
+        let entry = self.peers.entries.remove(peer.index);
+        self.peers.by_address.remove(&entry.address);
+        Ok(())
+    }
+
+    /// Starts to connect, unless that has been done.
+    pub(super) fn call(&mut self, peer: Peer) {
+        let entry = &mut self.peers.entries[peer.index];
+        if entry.outbound.is_some() || entry.dial.is_some() || entry.send_failure.is_some() {
+            return;
+        }
+        let wait = self.options.connect_time.into();
+        match Dial::start(&self.poller, &entry.address, &self.greeting, wait) {
+            Ok(dial) => entry.dial = Some(dial),
+            Err(error) => return self.lose_outbound(peer, error),
+        }
+        if !self.peers.called.contains(&peer) {
+            self.peers.called.push(peer);
+        }
+    }
+
+    /// Stops the dials that no message waits for. True if none is left.
+    pub(super) fn end_idle_dials(&mut self) -> bool {
+        let mut is_done = true;
+        for peer in self.peers.called.clone() {
+            let Ok(entry) = self.peers.get(peer) else { continue };
+            if let Some(mut dial) = entry.dial.take_if(|_| entry.backlog.is_empty()) {
+                dial.stop();
+                // A link that has been made is closed like the others.
+                self.answered(peer, dial.outcome().unwrap_or(Err(Error::Closed)));
+            }
+            is_done &= self.peers.entries[peer.index].dial.is_none();
+        }
+        is_done
+    }
+
+    /// Takes the outcome of a dial.
+    pub(super) fn answered(&mut self, peer: Peer, outcome: Result<Link>) {
+        self.peers.entries[peer.index].dial = None;
+        // A link from the address's last owner must be seen first.
+        self.accept();
+        if let Err(error) = outcome.and_then(|link| self.adopt(peer, link)) {
+            self.lose_outbound(peer, error);
+        }
+    }
+
+    fn adopt(&mut self, peer: Peer, link: Link) -> Result<()> {
+        let (theirs, entry) = (Greeting::parse(&link.greeting)?, &self.peers.entries[peer.index]);
+        if theirs.address != entry.address {
+            let (ours, theirs) = (&entry.address, theirs.address);
+            return Err(Error::Refused(format!("the endpoint at {ours} must be called {theirs}")));
+        }
+        if entry.lane.is_some() && entry.birth > Some(theirs.birth) {
+            // Its successor has called meanwhile.
+            self.call(peer);
+            return Ok(());
+        }
+        let sender = Sender::new(link.outlet.ok_or(Error::Protocol("a link without a lane"))?)?;
+        self.meet(peer, theirs.birth);
+        let entry = &mut self.peers.entries[peer.index];
+        entry.outbound = Some(Outbound::new(sender, self.options.sends && theirs.receives));
+        Ok(())
+    }
+
+    /// Notes that the peer is there. If it has been restarted, its predecessor is lost.
+    pub(super) fn meet(&mut self, peer: Peer, birth: u64) {
+        let entry = &mut self.peers.entries[peer.index];
+        let is_new = entry.birth.replace(birth).is_some_and(|last| last != birth);
+        if is_new && (entry.lane.is_some() || entry.outbound.is_some()) {
+            self.drain_to_end(peer, Error::PeerLost);
+            if self.peers.entries[peer.index].outbound.is_some() {
+                self.lose_outbound(peer, Error::PeerLost);
+            }
+        }
+        let entry = &mut self.peers.entries[peer.index];
+        (entry.send_failure, entry.awaits_successor) = (None, false);
+        if entry.lane.is_none() {
+            entry.silence = None;
+            entry.gaps.clear();
+        }
+    }
+
+    /// Fails the receives that name a peer, as nothing more will come from it.
+    pub(super) fn fall_silent(&mut self, peer: Peer, error: Error) {
+        let error = self.peers.entries[peer.index].silence.get_or_insert(error).clone();
+        let named = self.operations.slots.iter().filter(|(_, operation)| {
+            operation.stage == Stage::Waiting
+                && operation.filter.is_some_and(|filter| filter.source == Some(peer))
+        });
+        let mut named: Vec<_> = named.map(|(_, it)| it.completion.ticket).collect();
+        named.sort_unstable_by_key(|ticket| ticket.serial);
+        for ticket in named {
+            self.posted.remove(ticket.slot);
+            self.operations.finish(ticket.slot, 0, Err(error.clone()));
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Sending.
+
+use std::fmt;
+
+use super::operations::gather;
+use super::outbound::{DOES_NOT_RECEIVE, Outbound};
+use super::{
+    Destination, Direction, Endpoint, Error, Parts, Peer, Refused, Report, Result, Ticket,
+};
+use crate::sync::Wait;
+
+impl Endpoint {
+    /// The link to a peer, if a message can go straight into it.
+    #[inline(always)]
+    fn open_link(&mut self, peer: Peer) -> Option<&mut Outbound> {
+        let entry = self.peers.entries.get_mut(peer.index)?;
+        let is_open = entry.peer == peer && entry.backlog.is_empty();
+        entry.outbound.as_mut().filter(|it| is_open && it.carries_messages)
+    }
+
+    /// Sends a copy of `message`, which is libfabric's inject. It waits for the connection and for
+    /// room, not for the receiver, and has no completion unless it fails later.
+    ///
+    /// On return the message is on its way and needs no further call. After an error nothing was
+    /// sent; with [`Wait::No`] that is [`Error::Full`], also while connecting.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        to: impl Into<Destination>,
+        message: &[u8],
+        wait: impl Into<Wait>,
+    ) -> Result<()> {
+        let to = to.into();
+        let fill = |body: &mut [u8]| to.write_prefix(body).copy_from_slice(message);
+        let len = to.prefix_len() + message.len();
+        match self
+            .open_link(to.peer)
+            .and_then(|it| it.sender.send_with_if_usual(to.meta(), len, fill))
+        {
+            Some(result) => result.map(|()| self.operations.tally(Direction::Send, true)),
+            None => self.send_copy(to, &[message], wait.into()),
+        }
+    }
+
+    /// Like [`send`](Self::send), of the concatenation of any number of segments.
+    pub fn send_vectored(
+        &mut self,
+        to: impl Into<Destination>,
+        segments: &[&[u8]],
+        wait: impl Into<Wait>,
+    ) -> Result<()> {
+        self.send_copy(to.into(), segments, wait.into())
+    }
+
+    #[inline(never)]
+    fn send_copy(&mut self, to: Destination, segments: &[&[u8]], wait: Wait) -> Result<()> {
+        let len = segments.iter().try_fold(0usize, |sum, it| sum.checked_add(it.len()));
+        let len = len.filter(|&len| len <= isize::MAX as usize >> 1);
+        let len = len.ok_or(Error::Invalid("the segments are longer than memory"))?;
+        self.check_sends(to.peer)?;
+        self.call(to.peer);
+        let mut copy = None;
+        let mut attempt = |it: &mut Self| match it.try_send(&to, segments, len, &mut copy) {
+            Err(Error::Full) => Ok(None),
+            result => result.map(Some),
+        };
+        if attempt(self)?.is_some() {
+            return Ok(());
+        }
+        self.wait_until(wait, attempt).map_err(|error| match error {
+            Error::TimedOut if wait == Wait::No => Error::Full,
+            error => error,
+        })
+    }
+
+    /// `copy` keeps that of a large message from one try to the next.
+    fn try_send(
+        &mut self,
+        to: &Destination,
+        segments: &[&[u8]],
+        len: usize,
+        copy: &mut Option<Parts>,
+    ) -> Result<()> {
+        let entry = self.peers.get(to.peer)?;
+        entry.send_failure.clone().map_or(Ok(()), Err)?;
+        let outbound = entry.outbound.as_mut().filter(|_| entry.backlog.is_empty());
+        let outbound = outbound.ok_or(Error::Full)?;
+        if !outbound.carries_messages {
+            return Err(DOES_NOT_RECEIVE);
+        }
+        outbound.is_awaited = true;
+        if outbound.fits_frame(to, len) {
+            outbound.send_frame(to, len, |payload| gather(segments, payload))?;
+            self.operations.tally(Direction::Send, true);
+        } else {
+            let parts = match copy.take() {
+                Some(parts) => parts,
+                None => self.draft(to.peer, segments, len)?,
+            };
+            self.offer_copy(to, parts).map_err(|(error, parts)| {
+                *copy = Some(parts);
+                error
+            })?;
+        }
+        Ok(())
+    }
+
+    fn draft(&mut self, peer: Peer, segments: &[&[u8]], len: usize) -> Result<Parts> {
+        // The memory of a message that has been received is the warmest.
+        self.reap(peer);
+        let outbound = self.open_link(peer).filter(|it| it.may_copy(len)).ok_or(Error::Full)?;
+        let mut draft = outbound.sender.draft(len)?;
+        gather(segments, &mut draft);
+        Ok(draft.into())
+    }
+
+    #[inline]
+    fn check_sends(&mut self, peer: Peer) -> Result<()> {
+        if !self.options.sends {
+            return Err(Error::Invalid("this endpoint only receives"));
+        }
+        self.peers.get(peer).map(drop)
+    }
+
+    /// Starts to send the concatenation of `buffers`, without waiting. The completion hands them
+    /// back: a small message's once it is on its way, a large one's once it has been received or
+    /// discarded.
+    ///
+    /// If the peer is not connected yet or has no room, the message leaves in a later call.
+    #[inline]
+    pub fn post_send(
+        &mut self,
+        to: impl Into<Destination>,
+        buffers: impl Into<Parts>,
+        report: impl Into<Report>,
+    ) -> Result<Ticket, Refused> {
+        let (to, buffers, report) = (to.into(), buffers.into(), report.into());
+        if let Err(error) = self.check_sends(to.peer).and_then(|()| self.check_room()) {
+            return Err(Refused { error, buffers });
+        }
+        let envelope = Some(to.envelope(buffers.total_len()));
+        let ticket = self.operations.open(Direction::Send, report, buffers, envelope, None);
+        if self.open_link(to.peer).is_none() || !self.launch(to.peer, ticket.slot) {
+            self.defer(to.peer, ticket.slot);
+        }
+        Ok(ticket)
+    }
+
+    fn defer(&mut self, peer: Peer, slot: u32) {
+        let entry = &mut self.peers.entries[peer.index];
+        if let Some(error) = entry.send_failure.clone() {
+            return self.fail_send(slot, error);
+        }
+        entry.backlog.push_back(slot);
+        self.call(peer);
+        self.pump(peer);
+    }
+
+    /// Starts a batch: small messages that travel together, which is several times faster.
+    #[inline]
+    pub fn batch(&mut self) -> Batch<'_> {
+        Batch { endpoint: self, staged: None }
+    }
+
+    /// Waits until every small message is in its receiver's memory, and every large one has been
+    /// received or discarded.
+    ///
+    /// It also fails, once, if messages that [`send`](Self::send) or a completion had reported as
+    /// on their way have since been lost with their peer, or may have been.
+    pub fn flush(&mut self, wait: impl Into<Wait>) -> Result<()> {
+        self.wait_until(wait.into(), |it| Ok(it.is_flushed().then_some(())))?;
+        self.loss.take().map_or(Ok(()), Err)
+    }
+
+    /// While closing, it ends each stream and lets go of its link.
+    pub(super) fn is_flushed(&mut self) -> bool {
+        let mut is_flushed = true;
+        for at in 0..self.peers.called.len() {
+            let Ok(entry) = self.peers.get(self.peers.called[at]) else { continue };
+            is_flushed &= entry.backlog.is_empty();
+            let Some(outbound) = entry.outbound.as_mut().filter(|_| entry.backlog.is_empty())
+            else {
+                continue;
+            };
+            outbound.is_awaited = true;
+            let (sender, peer) = (&mut outbound.sender, entry.peer);
+            let result = if self.is_closing {
+                outbound.end.get_or_insert(sender.position());
+                sender.finish(Wait::No)
+            } else {
+                sender.flush(Wait::No)
+            };
+            self.reap(peer);
+            // A round takes the link away if it has failed.
+            let outbound = &mut self.peers.entries[peer.index].outbound;
+            if result.is_err() || outbound.as_ref().is_some_and(Outbound::has_offers) {
+                is_flushed = false;
+            } else if self.is_closing {
+                *outbound = None;
+            }
+        }
+        is_flushed
+    }
+}
+
+/// Small messages that share their WRITEs, as long as they are for one peer. Dropping it sends
+/// those that are left.
+#[must_use]
+pub struct Batch<'a> {
+    endpoint: &'a mut Endpoint,
+    /// Whose link has messages that have not left.
+    staged: Option<Peer>,
+}
+
+impl Batch<'_> {
+    /// Like [`Endpoint::send`], but the message may wait for the next ones.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        to: impl Into<Destination>,
+        message: &[u8],
+        wait: impl Into<Wait>,
+    ) -> Result<()> {
+        let to = to.into();
+        if self.staged != Some(to.peer) {
+            self.turn_to(to.peer);
+        }
+        match self.endpoint.open_link(to.peer) {
+            Some(link) if link.sender.has_room(to.prefix_len() + message.len()) => {
+                let len = link.write(&to, message.len(), |it| it.copy_from_slice(message));
+                link.sender.stage(to.meta(), len)?;
+                self.endpoint.operations.tally(Direction::Send, true);
+                Ok(())
+            }
+            _ => {
+                self.publish()?;
+                self.endpoint.send_copy(to, &[message], wait.into())
+            }
+        }
+    }
+
+    #[inline]
+    fn turn_to(&mut self, peer: Peer) {
+        // The next call that names the last peer fails, and so does a flush.
+        let _ = self.publish();
+        self.staged = Some(peer);
+    }
+
+    #[inline]
+    fn publish(&mut self) -> Result<()> {
+        let link = self.staged.take().and_then(|peer| self.endpoint.open_link(peer));
+        link.map_or(Ok(()), |link| link.sender.publish())
+    }
+
+    /// Like dropping it, but reports a failure.
+    #[inline]
+    pub fn commit(mut self) -> Result<()> {
+        self.publish()
+    }
+}
+
+impl Drop for Batch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // As in `turn_to`.
+        let _ = self.publish();
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("endpoint", &self.endpoint).finish()
+    }
+}

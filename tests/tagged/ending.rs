@@ -1,0 +1,236 @@
+//! Peers that close, die, stop or come back, and endpoints that are dropped in mid-transfer.
+
+use wharfage::Wait;
+use wharfage::tagged::{Peer, *};
+use wharfage::urma::Device;
+
+use crate::assert_is;
+use crate::rig::*;
+use crate::support::{Peer as Process, *};
+
+/// Tells the test its address, sends the messages that it is told to, and then does nothing more.
+fn send_and_stay(line: &mut Line) {
+    let address = line.receive_text();
+    let mut endpoint = if address.is_empty() { endpoint() } else { endpoint_at(&address) };
+    line.send(endpoint.address().to_string().as_bytes());
+    let peer = endpoint.peer(&line.receive_text()).unwrap();
+    for size in line.receive_text().split_whitespace() {
+        endpoint.send(peer.tag(1), &pattern(1, size.parse().unwrap()), PATIENCE).unwrap();
+    }
+    // Over TCP, the test has to see the last one before it can kill this process.
+    line.nudge();
+    line.receive();
+}
+
+fn start(process: &mut Process, at: &str, endpoint: &mut Endpoint, sizes: &[usize]) -> Peer {
+    process.line.send(at.as_bytes());
+    let peer = endpoint.peer(&process.line.receive_text()).unwrap();
+    process.line.send(endpoint.address().to_string().as_bytes());
+    process.line.send(sizes.iter().map(|size| format!("{size} ")).collect::<String>().as_bytes());
+    process.line.receive();
+    peer
+}
+
+#[test]
+fn a_dead_peer_fails_what_names_it_and_nothing_else() {
+    on_each_transport(|_| {
+        let mut process = Process::spawn(send_and_stay);
+        let Two { a, b, to_b, from_a } = &mut Two::new();
+        let victim = start(&mut process, "", b, &[LARGE, 10, LARGE, 20, 30]);
+        let from_victim = Filter::tag(1).from(victim);
+        let claims = [(); 2].map(|()| b.claim(from_victim, PATIENCE).unwrap());
+        std::thread::sleep(10 * MOMENT);
+        b.connect(victim, PATIENCE).unwrap();
+        let named = [
+            b.post_receive(Filter::tag(2).from(victim), vec![7], 0).unwrap(),
+            b.post_send(victim, vec![7; LARGE], Report::on_failure(0)).unwrap(),
+        ];
+        let others = [Filter::tag(2), Filter::tag(2).from(*from_a)];
+        let others = others.map(|filter| b.post_receive(filter, vec![0; LARGE], 0).unwrap());
+        process.kill();
+
+        for ticket in named {
+            let completion = promptly(|| b.wait_for(ticket, PATIENCE)).unwrap();
+            assert_is!(completion.result, Err(Error::PeerLost));
+            assert_eq!(completion.buffers[0][0], 7);
+        }
+        assert_is!(b.send(victim, b"", PATIENCE), Err(Error::PeerLost));
+        let [large, little] = claims.map(|claim| b.receive_claimed(claim, &mut [0; LARGE]));
+        assert_is!((large, little), (Err(Error::PeerLost), Ok(Envelope { len: 10, .. })));
+        // A receive that names it stops at the message that was lost. Others take what is whole.
+        assert_is!(b.receive(from_victim, &mut [0; 99], PATIENCE), Err(Error::PeerLost));
+        assert_eq!([(); 2].map(|()| receive(b, 1)), [pattern(1, 20), pattern(1, 30)]);
+
+        assert!(b.poll().is_none());
+        for ticket in others {
+            a.send(to_b.tag(2), &pattern(2, LARGE), PATIENCE).unwrap();
+            assert_eq!(b.wait_for(ticket, PATIENCE).unwrap().bytes(), pattern(2, LARGE));
+        }
+    });
+}
+
+#[test]
+fn a_wildcard_receive_outlives_a_sender_that_dies_in_mid_message() {
+    let mut process = Process::spawn(send_and_stay);
+    let Two { a, b, to_b, .. } = &mut Two::new();
+    const HUGE: usize = 16 << 20;
+    let victim = start(&mut process, "", b, &[HUGE]);
+    b.peek(1, PATIENCE).unwrap();
+    let tickets = [1, 2].map(|id| b.post_receive(1, vec![0; HUGE], id).unwrap());
+    assert!(b.poll().is_none() && !b.cancel(tickets[0]));
+    process.kill();
+    std::thread::sleep(10 * MOMENT);
+    assert_is!(b.peek(Filter::tag(2).from(victim), PATIENCE), Err(Error::PeerLost));
+    assert_is!(b.wait(MOMENT), Err(Error::TimedOut));
+    for id in [1, 2] {
+        a.send(to_b.tag(1), b"whole", PATIENCE).unwrap();
+        let completion = b.wait(PATIENCE).unwrap();
+        assert_eq!((completion.id, completion.bytes()), (id, &b"whole"[..]));
+    }
+}
+
+#[test]
+fn a_peer_that_dies_without_having_sent_is_noticed() {
+    on_each_transport(|_| {
+        let mut process = Process::spawn(send_and_stay);
+        let mut endpoint = endpoint();
+        let victim = start(&mut process, "", &mut endpoint, &[]);
+        endpoint.send(victim, &pattern(1, LARGE), PATIENCE).unwrap();
+        let filter = Filter::any_tag().from(victim);
+        let result = woken_by(|| process.kill(), || endpoint.receive(filter, &mut [], PATIENCE));
+        assert_is!(result, Err(Error::PeerLost));
+        // The copy was never received, and that is told both ways.
+        assert_is!(endpoint.poll(), Some(Completion { result: Err(Error::PeerLost), .. }));
+        assert_is!(endpoint.flush(PATIENCE), Err(Error::PeerLost | Error::Unconfirmed(_)));
+        endpoint.close(PATIENCE).unwrap();
+    });
+}
+
+#[test]
+fn a_restarted_peer_is_back_when_it_calls_or_is_called() {
+    let mut lives = [(); 4].map(|()| Process::spawn(send_and_stay)).into_iter();
+    let (mut endpoint, name) = (endpoint(), fresh_name());
+    let mut process = lives.next().unwrap();
+    let peer = start(&mut process, &name, &mut endpoint, &[1]);
+    let filter = Filter::tag(1).from(peer);
+
+    // Both the death and the return happen while this endpoint is elsewhere.
+    let stale = endpoint.post_receive(Filter::tag(2).from(peer), Parts::None, 0).unwrap();
+    process.kill();
+    let mut process = lives.next().unwrap();
+    assert_eq!(start(&mut process, &name, &mut endpoint, &[2, LARGE]), peer);
+    assert_eq!([(); 3].map(|()| receive(&mut endpoint, filter).len()), [1, 2, LARGE]);
+    assert_is!(endpoint.wait_for(stale, Wait::No).unwrap().result, Err(Error::PeerLost));
+
+    process.kill();
+    assert_is!(endpoint.peek(filter, PATIENCE), Err(Error::PeerLost));
+    let mut process = lives.next().unwrap();
+    start(&mut process, &name, &mut endpoint, &[3]);
+    assert_eq!(receive(&mut endpoint, filter).len(), 3);
+    endpoint.connect(peer, PATIENCE).unwrap();
+
+    process.kill();
+    assert_is!(endpoint.peek(filter, PATIENCE), Err(Error::PeerLost));
+    let mut process = lives.next().unwrap();
+    start(&mut process, &name, &mut endpoint, &[]);
+    assert_is!(endpoint.peek(filter, PATIENCE), Err(Error::PeerLost));
+    endpoint.connect(peer, PATIENCE).unwrap();
+    endpoint.send(peer, b"again", PATIENCE).unwrap();
+    assert_is!(endpoint.peek(filter, MOMENT), Err(Error::TimedOut));
+}
+
+#[test]
+fn deadlines_hold_against_a_stopped_peer() {
+    let mut process = Process::spawn(send_and_stay);
+    let mut endpoint = endpoint();
+    let peer = start(&mut process, "", &mut endpoint, &[]);
+    endpoint.connect(peer, PATIENCE).unwrap();
+    process.stop();
+    promptly(|| {
+        endpoint.send(peer, &pattern(1, LARGE), MOMENT).unwrap();
+        while endpoint.send(peer, &[0; 1000], MOMENT).is_ok() {}
+        assert_is!(endpoint.flush(MOMENT), Err(Error::TimedOut));
+        assert_is!(endpoint.close(MOMENT), Err(Error::TimedOut));
+    });
+}
+
+#[test]
+fn closing_delivers_what_was_sent_and_then_says_so() {
+    everywhere(|device| {
+        let (mut b, mut a) = (endpoint_with(device, &small()), endpoint_with(device, &small()));
+        let (to_b, from_a) = (introduce(&mut a, &b), introduce(&mut b, &a));
+        b.connect(from_a, PATIENCE).unwrap();
+        let never = b.post_receive(Filter::tag(9).from(from_a), Parts::None, 0).unwrap();
+        // Not even connected yet.
+        for size in SIZES {
+            a.post_send(to_b.tag(1), pattern(1, size), 0).unwrap();
+        }
+        std::thread::scope(|scope| {
+            scope.spawn(|| promptly(|| a.close(PATIENCE)).unwrap());
+            assert_is!(b.wait_for(never, PATIENCE).unwrap().result, Err(Error::Closed));
+            for size in SIZES {
+                assert_eq!(receive(&mut b, Filter::tag(1).from(from_a)), pattern(1, size));
+            }
+        });
+        assert_is!(b.peek(Filter::tag(1).from(from_a), PATIENCE), Err(Error::Closed));
+        eventually("a send fails", || matches!(b.send(from_a, b"", PATIENCE), Err(Error::Closed)));
+    });
+}
+
+#[test]
+fn peers_that_close_on_each_others_messages_do_not_wait() {
+    let Two { mut a, mut b, to_b, from_a } = Two::new();
+    a.send(to_b, &pattern(1, LARGE), PATIENCE).unwrap();
+    b.send(from_a, &pattern(1, LARGE), PATIENCE).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_is!(promptly(|| a.close(PATIENCE)), Err(Error::Closed)));
+        assert_is!(promptly(|| b.close(PATIENCE)), Err(Error::Closed));
+    });
+}
+
+#[test]
+fn either_end_can_be_dropped_with_transfers_in_flight() {
+    for drops_receiver in [true, false] {
+        let awkward = Awkward::new(1);
+        let ledger = Ledger::over(&awkward.device);
+        let Two { mut a, mut b, to_b, from_a } = Two::with(&ledger.device, &small());
+        for tag in 0..3 {
+            a.post_send(to_b.tag(tag), shared(&a, &pattern(tag, 5 * LARGE)), tag).unwrap();
+        }
+        let claim = b.claim(2, PATIENCE).unwrap();
+        awkward.pause(true);
+        b.post_receive(Filter::tag(0).from(from_a), vec![0; 5 * LARGE], 0).unwrap();
+        assert!(b.poll().is_none());
+        if drops_receiver {
+            drop(b);
+            for _ in 0..3 {
+                let completion = promptly(|| a.wait(PATIENCE)).unwrap();
+                assert_is!(completion.result, Err(Error::Closed));
+                assert_eq!(*completion.buffers[0], pattern(completion.id, 5 * LARGE));
+            }
+            awkward.pause(false);
+            drop((claim, a));
+        } else {
+            assert_is!(a.close(Wait::No), Err(Error::TimedOut));
+            awkward.pause(false);
+            assert_is!(b.wait(PATIENCE).unwrap().result, Err(Error::PeerLost | Error::Closed));
+            drop((b, claim));
+        }
+        ledger.assert_clean();
+    }
+}
+
+#[test]
+fn a_forked_child_leaves_the_parents_links_alone() {
+    alone(|| {
+        let Two { mut a, mut b, to_b, .. } = Two::with(&Device::preferred().unwrap(), &small());
+        a.post_send(to_b.tag(1), pattern(1, LARGE), 0).unwrap();
+        let claim = b.claim(1, PATIENCE).unwrap();
+        let (claim, mut b, mut a) = drop_in_a_fork((claim, b, a), || true);
+        assert_is!(a.wait(MOMENT), Err(Error::TimedOut));
+        let mut buffer = vec![0; LARGE];
+        b.receive_claimed(claim, &mut buffer).unwrap();
+        assert_eq!(buffer, pattern(1, LARGE));
+        a.wait(PATIENCE).unwrap().check().unwrap();
+    });
+}

@@ -1,0 +1,184 @@
+//! Floods, bounds, fairness and sleeping.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::scope;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use wharfage::Wait;
+use wharfage::tagged::{Peer, *};
+use wharfage::urma::Device;
+
+use crate::assert_is;
+use crate::counting::LIVE_BYTES;
+use crate::rig::*;
+use crate::support::*;
+
+#[test]
+fn a_flood_is_slowed_and_loses_nothing_while_others_go_on() {
+    alone(|| {
+        const BOUND: usize = 64 << 10;
+        for size in [0, 1000, LARGE] {
+            let device = Device::preferred().unwrap();
+            let Two { a, b, to_b, from_a } = &mut Two::with(&device, &small().unexpected(BOUND));
+            // The link's own memory comes with the first message.
+            a.send(*to_b, &pattern(0, size), PATIENCE).unwrap();
+            receive(b, Filter::untagged());
+            let (before, mut sent) = (LIVE_BYTES.load(Relaxed), 0);
+            // Until the receiver has had time to take what it will.
+            while (0..3).any(|_| {
+                serve(b);
+                a.send(to_b.tag(sent), &pattern(sent, size), MOMENT).is_ok()
+            }) {
+                sent += 1;
+                assert!(sent < 3000, "the sender is not stopped");
+            }
+            // Tables grow by doubling, and the sender's are counted too.
+            let grown = LIVE_BYTES.load(Relaxed).saturating_sub(before);
+            assert!(sent >= 32 && grown < 4 * BOUND, "{sent} messages of {size} took {grown}");
+            assert_is!(a.send(to_b.tag(0), &pattern(0, size), Wait::No), Err(Error::Full));
+
+            let mut other = endpoint();
+            let peer = introduce(&mut other, b);
+            other.send(peer.tag(!1), &pattern(1, size), PATIENCE).unwrap();
+            other.send(peer.tag(!0), &pattern(0, size), PATIENCE).unwrap();
+            assert_eq!([!0, !1].map(|tag| receive(b, tag)), [0, 1].map(|it| pattern(it, size)));
+
+            let total = 3 * sent;
+            scope(|scope| {
+                scope.spawn(|| {
+                    (sent..total).for_each(|tag| {
+                        a.send(to_b.tag(tag), &pattern(tag, size), PATIENCE).unwrap()
+                    })
+                });
+                for tag in 0..total {
+                    assert_eq!(receive(b, Filter::any_tag().from(*from_a)), pattern(tag, size));
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_late_message_is_behind_the_bound_until_earlier_ones_are_taken() {
+    let device = Device::preferred().unwrap();
+    let Two { a, b, to_b, .. } = &mut Two::with(&device, &small().unexpected(4 * 512));
+    (0..7).for_each(|tag| a.send(to_b.tag(tag), &[1; 256], PATIENCE).unwrap());
+    a.flush(PATIENCE).unwrap();
+    // Four are held. The next can be looked at and received in its lane.
+    assert_is!(b.peek(4, Wait::No), Ok(_));
+    assert_is!(b.peek(5, Wait::No), Err(Error::Empty));
+    let late = b.post_receive(6, vec![0; 256], 0).unwrap();
+    receive(b, 4);
+    assert_is!(b.wait_for(late, MOMENT), Err(Error::TimedOut));
+    receive(b, 0);
+    b.wait_for(late, Wait::No).unwrap().check().unwrap();
+}
+
+#[test]
+fn more_posted_sends_than_a_link_takes_wait_in_order() {
+    on_each_transport(|_| {
+        // Each large one has memory of its own, more than the receiver keeps imported.
+        for size in SIZES {
+            let mut two = Two::new();
+            let count = 1100;
+            for seed in 0..count {
+                let report = Report::on_failure(seed);
+                two.a.post_send(two.to_b.tag(seed % 3), pattern(seed, size), report).unwrap();
+            }
+            let cancelled = two.a.post_send(two.to_b.tag(0), vec![0], 0).unwrap();
+            assert!(two.a.cancel(cancelled));
+            (0..count).for_each(|id| {
+                _ = two.b.post_receive(Filter::any_tag(), vec![0; size], id).unwrap()
+            });
+            for _ in 0..count {
+                let completion = two.next_of_b();
+                assert!(completion.bytes() == pattern(completion.id, size));
+            }
+            two.a.flush(PATIENCE).unwrap();
+            assert_eq!(two.a.count(Direction::Send), Count { succeeded: count, failed: 0 });
+            assert_is!(two.b.peek(0, Wait::No), Err(Error::Empty));
+        }
+    });
+}
+
+#[test]
+fn two_peers_that_call_and_send_at_once_do_not_deadlock() {
+    on_each_transport(|_| {
+        const COUNT: u64 = 40;
+        const SIZE: usize = 300_000;
+        let (mut a, mut b) = (endpoint(), endpoint());
+        let (to_b, to_a) = (introduce(&mut a, &b), introduce(&mut b, &a));
+        let exchange = |mut endpoint: Endpoint, peer: Peer| {
+            for tag in 0..COUNT {
+                endpoint.post_receive(Filter::tag(tag).from(peer), vec![0; SIZE], tag).unwrap();
+            }
+            // More than are buffered, so each waits for the other within a send.
+            (0..COUNT).for_each(|tag| {
+                endpoint.send(peer.tag(tag), &pattern(tag, SIZE), PATIENCE).unwrap()
+            });
+            for _ in 0..COUNT {
+                let completion = endpoint.wait(PATIENCE).unwrap().check().unwrap();
+                assert!(completion.bytes() == pattern(completion.id, SIZE));
+            }
+            endpoint.close(PATIENCE).unwrap();
+        };
+        scope(|scope| {
+            scope.spawn(|| exchange(a, to_b));
+            promptly(|| exchange(b, to_a));
+        });
+    });
+}
+
+#[test]
+fn a_busy_peer_starves_no_other() {
+    let options = EndpointOptions::default();
+    let Two { a, b, to_b, from_a } = &mut Two::with(&Device::preferred().unwrap(), &options);
+    (0..5000).for_each(|_| a.send(to_b.tag(1), &[], PATIENCE).unwrap());
+    receive(b, 1);
+    let mut other = endpoint();
+    let peer = introduce(&mut other, b);
+    other.send(peer.tag(1), &[], PATIENCE).unwrap();
+    other.flush(PATIENCE).unwrap();
+    assert!((0..1000).any(|_| b.receive(1, &mut [], PATIENCE).unwrap().peer != *from_a));
+}
+
+#[test]
+fn sleepers_are_woken() {
+    at_each_size(|Two { a, b, to_b, .. }, size| {
+        let (message, to) = (pattern(1, size), to_b.tag(1));
+        assert_eq!(woken_by(|| a.send(to, &message, PATIENCE).unwrap(), || receive(b, 1)), message);
+
+        b.post_receive(1, vec![0; size], 0).unwrap();
+        woken_by(|| a.send(to, &message, PATIENCE).unwrap(), || b.wait(PATIENCE)).unwrap();
+
+        let mut sent = 0;
+        while a.send(to, &message, MOMENT).is_ok() {
+            sent += 1;
+        }
+        let drain = || (0..=sent).for_each(|_| assert_eq!(receive(b, 1), message));
+        woken_by(drain, || a.send(to, &message, PATIENCE).and_then(|()| a.flush(PATIENCE)))
+            .unwrap();
+    });
+}
+
+#[test]
+fn an_event_loop_sleeps_on_the_descriptor() {
+    at_each_size(|Two { a, b, to_b, .. }, size| {
+        b.post_receive(1, vec![0; size], 0).unwrap();
+        let event_loop = || loop {
+            b.arm().unwrap();
+            if let Some(completion) = b.poll() {
+                return completion;
+            }
+            let mut fds = [PollFd::from_borrowed_fd(b.descriptor().unwrap(), PollFlags::IN)];
+            assert_eq!(poll(&mut fds, Some(&Timespec::try_from(PATIENCE).unwrap())), Ok(1));
+        };
+        let send = || a.send(to_b.tag(1), &pattern(1, size), PATIENCE).unwrap();
+        assert_eq!(woken_by(send, event_loop).bytes(), pattern(1, size));
+        eventually("it is quiet", || {
+            b.arm().unwrap();
+            let mut fds = [PollFd::from_borrowed_fd(b.descriptor().unwrap(), PollFlags::IN)];
+            poll(&mut fds, Some(&Timespec::try_from(MOMENT).unwrap())) == Ok(0)
+        });
+    });
+}

@@ -1,0 +1,162 @@
+//! The table of peers, addresses, and endpoints that do only one thing.
+
+use wharfage::tagged::*;
+use wharfage::urma::{Context, Device};
+use wharfage::{Network, QueChan, Wait};
+
+use crate::assert_is;
+use crate::rig::*;
+use crate::support::{MOMENT, PATIENCE, pattern, woken_by};
+
+#[test]
+fn a_peer_may_start_after_its_first_use() {
+    let (mut early, name) = (endpoint(), fresh_name());
+    let peer = early.peer(&name).unwrap();
+    assert_eq!(early.peer(&name).unwrap(), peer);
+    assert_is!(early.send(peer, b"no", Wait::No), Err(Error::Full));
+    assert_is!(early.send(peer, b"no", MOMENT), Err(Error::TimedOut));
+    early.post_send(peer, pattern(1, LARGE), 0).unwrap();
+    let late = || {
+        let mut late = endpoint_at(&name);
+        let caller = late.peek(Filter::untagged(), PATIENCE).unwrap().peer;
+        assert_eq!(receive(&mut late, Filter::untagged()), pattern(1, LARGE));
+        assert_eq!(late.peers().map(|it| it.0).collect::<Vec<_>>(), [caller]);
+        late.send(caller.tag(2), b"answer", PATIENCE).unwrap();
+    };
+    assert_eq!(woken_by(late, || receive(&mut early, Filter::tag(2).from(peer))), b"answer");
+    early.wait(PATIENCE).unwrap().check().unwrap();
+}
+
+#[test]
+fn a_peer_that_never_comes_fails_what_names_it() {
+    let mut endpoint = endpoint_with(&Device::preferred().unwrap(), &small().connect_time(MOMENT));
+    let name = fresh_name();
+    let peer = endpoint.peer(&name).unwrap();
+    endpoint.post_send(peer, vec![1], Report::on_failure(0)).unwrap();
+    endpoint.post_receive(Filter::tag(1).from(peer), vec![2], 0).unwrap();
+    for buffer in [[1], [2]] {
+        let completion = endpoint.wait(PATIENCE).unwrap();
+        assert_is!(completion.result, Err(Error::NotFound(missing)) if missing == name);
+        assert_eq!(*completion.buffers[0], buffer);
+    }
+    assert_is!(endpoint.send(peer, b"", PATIENCE), Err(Error::NotFound(_)));
+    let mut late = endpoint_at(&name);
+    endpoint.connect(peer, PATIENCE).unwrap();
+    endpoint.send(peer.tag(1), b"at last", PATIENCE).unwrap();
+    assert_eq!(receive(&mut late, 1), b"at last");
+}
+
+#[test]
+fn one_way_endpoints_refuse_the_other_direction() {
+    let device = Device::preferred().unwrap();
+    let mut sender = endpoint_with(&device, &small().send_only());
+    let mut receiver = endpoint_with(&device, &small().receive_only());
+    let (to, from) = (introduce(&mut sender, &receiver), introduce(&mut receiver, &sender));
+    let ticket = receiver.post_receive(Filter::tag(9).from(from), Parts::None, 0).unwrap();
+    for size in SIZES {
+        sender.send(to.tag(1), &pattern(1, size), PATIENCE).unwrap();
+        assert_eq!(receive(&mut receiver, Filter::tag(1).from(from)), pattern(1, size));
+    }
+    receiver.connect(from, PATIENCE).unwrap();
+    assert_is!(
+        receiver.send(from, b"", PATIENCE),
+        Err(Error::Invalid("this endpoint only receives"))
+    );
+    assert_is!(receiver.batch().send(from, b"", PATIENCE), Err(Error::Invalid(_)));
+    assert_is!(
+        receiver.post_send(from, Parts::None, 0),
+        Err(Refused { error: Error::Invalid(_), .. })
+    );
+    assert_is!(sender.peek(1, PATIENCE), Err(Error::Invalid("this endpoint only sends")));
+    assert_is!(sender.receive(1, &mut [], PATIENCE), Err(Error::Invalid(_)));
+    assert_is!(
+        sender.post_receive(1, Parts::None, 0),
+        Err(Refused { error: Error::Invalid(_), .. })
+    );
+
+    let mut both = endpoint();
+    let deaf = introduce(&mut both, &sender);
+    both.post_send(deaf, Parts::None, 0).unwrap();
+    assert_is!(both.send(deaf, b"", PATIENCE), Err(Error::Invalid("that peer only sends")));
+    assert_is!(both.poll().unwrap().result, Err(Error::Invalid("that peer only sends")));
+
+    sender.close(PATIENCE).unwrap();
+    assert_is!(receiver.wait_for(ticket, PATIENCE).unwrap().result, Err(Error::Closed));
+}
+
+#[test]
+fn an_endpoint_sends_to_itself_beyond_its_lane() {
+    let mut endpoint = endpoint();
+    let itself = endpoint.peer(&endpoint.address().to_string()).unwrap();
+    let size = |tag| if tag % 100 == 0 { LARGE } else { 1000 };
+    (0..500).for_each(|tag| {
+        endpoint.send(itself.tag(tag), &pattern(tag, size(tag)), PATIENCE).unwrap()
+    });
+    for tag in (0..500).rev() {
+        assert_eq!(receive(&mut endpoint, Filter::tag(tag).from(itself)), pattern(tag, size(tag)));
+    }
+    endpoint.close(PATIENCE).unwrap();
+}
+
+#[test]
+fn a_removed_peer_and_another_endpoints_handles_are_refused() {
+    let Two { a, b, to_b, from_a } = &mut Two::new();
+    assert_is!(b.send(*to_b, b"", PATIENCE), Err(Error::Invalid(_)));
+    let foreign = a.post_receive(1, Parts::None, 0).unwrap();
+    let waiting = b.post_receive(Filter::tag(9).from(*from_a), Parts::None, 0).unwrap();
+    assert!(!b.cancel(foreign));
+
+    SIZES
+        .into_iter()
+        .for_each(|size| a.send(to_b.tag(size as u64), &pattern(1, size), PATIENCE).unwrap());
+    b.peek(LARGE as u64, PATIENCE).unwrap();
+    b.remove(*from_a).unwrap();
+    assert_is!(b.wait_for(waiting, Wait::No).unwrap().result, Err(Error::Closed));
+    assert_is!(b.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
+    assert_is!(a.flush(PATIENCE), Err(Error::Closed));
+
+    let mut next = endpoint();
+    let peer = introduce(&mut next, b);
+    next.send(peer.tag(1), b"", PATIENCE).unwrap();
+    next.flush(PATIENCE).unwrap();
+    assert_is!(b.peek(2, Wait::No), Err(Error::Empty));
+    assert_is!(b.receive(Filter::tag(1).from(*from_a), &mut [], PATIENCE), Err(Error::Invalid(_)));
+    assert_eq!((b.address_of(*from_a), b.peers().count()), (None, 1));
+}
+
+#[test]
+fn an_endpoint_has_one_spelling() {
+    let network = Network::new("127.0.0.1", "a key for this test, long enough").unwrap();
+    let context = Device::preferred().unwrap().open_on(Some(network)).unwrap();
+    let mut server = Endpoint::listen(&context, "localhost:0/server").unwrap();
+    let mut client = Endpoint::listen(&context, "127.0.0.1:0/client").unwrap();
+    let address = server.address().to_string();
+    assert!(address.starts_with("127.0.0.1:"));
+    let peer = client.peer(&address.replace("127.0.0.1", "localhost")).unwrap();
+    assert_eq!(client.peer(&address).unwrap(), peer);
+    client.send(peer.tag(1), b"", PATIENCE).unwrap();
+    let caller = server.receive(1, &mut [], PATIENCE).unwrap().peer;
+    assert_eq!(server.address_of(caller), Some(client.address()));
+
+    let alias = client.peer(&address.replace("127.0.0.1", "[::ffff:127.0.0.1]")).unwrap();
+    assert_is!(client.connect(alias, PATIENCE), Err(Error::Refused(why)) if why.contains(&address));
+    assert_is!(client.peer("server"), Err(Error::Invalid(_)));
+}
+
+#[test]
+fn bad_addresses_and_options_name_their_cause() {
+    let (context, mut endpoint) = (Context::open().unwrap(), endpoint());
+    assert_is!(
+        Endpoint::listen(&context, &endpoint.address().to_string()),
+        Err(Error::NameTaken(_))
+    );
+    assert_is!(Endpoint::listen(&context, "a/b"), Err(Error::BadName(_)));
+    assert_is!(
+        Endpoint::listen_with(&context, &fresh_name(), &small().capacity(1)),
+        Err(Error::Invalid(_))
+    );
+    assert_is!(endpoint.peer(""), Err(Error::BadName(_)));
+    let name = fresh_name();
+    let (_queue, peer) = (QueChan::listen(&context, &name).unwrap(), endpoint.peer(&name).unwrap());
+    assert_is!(endpoint.send(peer, b"", PATIENCE), Err(Error::Refused(why)) if why.contains("queue"));
+}
