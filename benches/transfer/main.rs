@@ -7,6 +7,7 @@ mod overhead;
 mod queue;
 mod ring;
 mod session;
+mod tagged;
 mod verbs;
 
 use std::process::{Command, ExitCode, Stdio};
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 use clap::{Parser, ValueEnum};
 use serde_json::{Value, json};
 use session::Session;
+use tagged::Buffers;
 use wharfage::Network;
 use wharfage::urma::{Device, Token};
 
@@ -32,6 +34,8 @@ enum Test {
     QueueLat,
     QueueBw,
     RingBw,
+    TagLat,
+    TagBw,
 }
 
 /// Measures transfers between two processes, and checks what arrives.
@@ -49,6 +53,9 @@ struct Arguments {
     /// Have the receiver of a SEND or an item compare every byte, not only its two ends
     #[arg(long)]
     read_all: bool,
+    /// What the tagged tests send from and receive into [default: borrowed, or shared from 16 KiB]
+    #[arg(long, value_name = "KIND")]
+    buffers: Option<Buffers>,
     /// The URMA device [default: WHARFAGE_DEVICE, else hardware, else soft0]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
@@ -78,6 +85,7 @@ struct Job {
     test: Test,
     size: usize,
     batch: usize,
+    buffers: Buffers,
     read_all: bool,
 }
 
@@ -89,6 +97,7 @@ impl Job {
         match self.test {
             Test::QueueLat | Test::QueueBw => queue::prepare(self, session),
             Test::RingBw => ring::prepare(self, session),
+            Test::TagLat | Test::TagBw => tagged::prepare(self, session),
             _ => verbs::prepare(self, session),
         }
     }
@@ -98,7 +107,8 @@ impl Job {
     }
 
     fn to_json(self) -> Value {
-        json!({"test": self.name(), "size": self.size, "batch": self.batch, "read_all": self.read_all})
+        json!({"test": self.name(), "size": self.size, "batch": self.batch, "read_all": self.read_all,
+            "buffers": self.buffers.name()})
     }
 
     fn from_json(job: &Value) -> Option<Self> {
@@ -106,6 +116,7 @@ impl Job {
             test: Test::from_str(job["test"].as_str()?, false).ok()?,
             size: job["size"].as_u64()? as usize,
             batch: job["batch"].as_u64()? as usize,
+            buffers: Buffers::from_str(job["buffers"].as_str()?, false).ok()?,
             read_all: job["read_all"].as_bool()?,
         })
     }
@@ -162,7 +173,7 @@ fn serve(mut session: Session) -> Result {
 
 fn report(job: Job, seconds: f64) -> Value {
     let (latency, seconds) = match job.test {
-        Test::SendLat | Test::WriteLat | Test::QueueLat => (true, seconds / 2.0),
+        Test::SendLat | Test::WriteLat | Test::QueueLat | Test::TagLat => (true, seconds / 2.0),
         test => (test == Test::ReadLat, seconds),
     };
     let (rate, bytes) = (1.0 / seconds, job.size as f64 / seconds);
@@ -202,9 +213,11 @@ fn run_jobs(arguments: &Arguments, mut session: Session) -> Result {
             Test::ReadLat | Test::ReadBw => (limits.max_read, test == Test::ReadBw),
             Test::QueueLat | Test::QueueBw => (wharfage::queue::MAX_ITEM, test == Test::QueueBw),
             Test::RingBw => (ring::MAX_SIZE, false),
+            Test::TagLat | Test::TagBw => (usize::MAX, test == Test::TagBw),
         };
         let batch = if is_rate { arguments.batch.into() } else { 1 };
-        let job = Job { test, size, batch, read_all: arguments.read_all };
+        let buffers = arguments.buffers.unwrap_or(Buffers::usual_for(size));
+        let job = Job { test, size, batch, buffers, read_all: arguments.read_all };
         if size <= limit {
             results.push(report(job, measure(job, &mut session)?));
         } else if arguments.test.is_some() {
