@@ -10,7 +10,7 @@ use crate::{Job, Result, Round, Test};
 
 const TAG: u64 = 0xfedc_ba98_7654_3210;
 /// What the buffers that one side has posted hold together, unless there is only one.
-const WINDOW_BYTES: usize = 256 << 10;
+const WINDOW_BYTES: usize = 384 << 10;
 
 /// What the two sides give the library.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -148,7 +148,24 @@ impl Side {
         if !self.targets.is_empty() {
             return self.consume_posted(count, true);
         }
-        (0..count).rev().try_for_each(|left| self.receive(left == 0))
+        if self.job.batch == 1 {
+            return (0..count).rev().try_for_each(|left| self.receive(left == 0));
+        }
+        let (mut left, mut verdict) = (count, Ok(()));
+        while left > 0 && verdict.is_ok() {
+            self.endpoint.receive_batch(
+                self.filter,
+                self.job.batch,
+                Wait::Forever,
+                |_, bytes| {
+                    left -= 1;
+                    if let Err(error) = self.checker.check(bytes, left == 0) {
+                        verdict = Err(error);
+                    }
+                },
+            )?;
+        }
+        verdict
     }
 
     #[inline(never)]

@@ -159,11 +159,18 @@ impl Receiver {
     /// Gives that frame's room back to the sender.
     #[inline(always)]
     pub fn release(&mut self) {
+        self.pass();
+        self.release_skipped();
+    }
+
+    /// Like [`skip`](Self::skip), for a frame whose bytes are done with.
+    #[inline(always)]
+    pub fn pass(&mut self) {
         let (start, size) = (self.offset(), frame_size(self.header.body_len()));
         // The header's line is claimed too, but the agent may be reading the header.
         self.inlet.lane.word(start).store(self.header.0, Relaxed);
         self.inlet.claim_lines(start + WORD, size - WORD);
-        self.inlet.advance(self.inlet.head + size as u64);
+        self.inlet.head += size as u64;
     }
 
     /// Goes on to the next frame, but keeps the room and the bytes of this one until
@@ -201,6 +208,7 @@ impl Receiver {
         }
     }
 
+    #[inline(always)]
     pub fn release_skipped(&mut self) {
         self.inlet.advance(self.inlet.head);
     }

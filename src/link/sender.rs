@@ -90,18 +90,7 @@ impl Sender {
     /// `None` if it has done nothing, because the message is long, or the lane full or at its end.
     #[inline(always)]
     pub fn send_if_usual(&mut self, meta: u32, message: &[u8]) -> Option<Result<()>> {
-        self.send_with_if_usual(meta, message.len(), |body| body.copy_from_slice(message))
-    }
-
-    /// The same for a message of `len` bytes that `fill` writes in place.
-    #[inline(always)]
-    pub fn send_with_if_usual(
-        &mut self,
-        meta: u32,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Option<Result<()>> {
-        let (position, size) = (self.tail, frame_size(len));
+        let (position, len, size) = (self.tail, message.len(), frame_size(message.len()));
         let (at, end) = (self.outlet.geometry.offset(position), position + size as u64);
         let usual = len <= self.max_eager
             && end <= self.limit
@@ -113,7 +102,7 @@ impl Sender {
         (self.tail, self.outlet.position) = (end, end);
         let body = self.outlet.mirror_mut(at + WORD, size);
         body[size - WORD..].fill(0);
-        fill(&mut body[..len]);
+        body[..len].copy_from_slice(message);
         Some(self.post(position, Header::new(Kind::Eager, meta, len).0, size))
     }
 
@@ -121,8 +110,19 @@ impl Sender {
     /// error to pass on, it is the cheapest way.
     #[inline(always)]
     pub fn send_plainly(&mut self, meta: u32, message: &[u8]) -> bool {
+        self.send_plainly_with(meta, message.len(), |body| body.copy_from_slice(message))
+    }
+
+    /// The same for a message of `len` bytes that `fill` writes in place.
+    #[inline(always)]
+    pub fn send_plainly_with(
+        &mut self,
+        meta: u32,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         let Outlet { position: sent, geometry, mirror, outbox, .. } = &mut self.outlet;
-        let (position, len, size) = (self.tail, message.len(), frame_size(message.len()));
+        let (position, size) = (self.tail, frame_size(len));
         let (at, end) = (geometry.offset(position), position + size as u64);
         let usual = len <= self.max_eager
             && end <= self.limit
@@ -138,7 +138,7 @@ impl Sender {
                     (self.tail, *sent) = (end, end);
                     let body = mirror.bytes_mut(at + WORD, size);
                     body[size - WORD..].fill(0);
-                    body[..len].copy_from_slice(message);
+                    fill(&mut body[..len]);
                     let header = Header::new(Kind::Eager, meta, len).0;
                     outbox.send_surely(|| Post::Frames { position, header, len: size as u32 });
                     true
@@ -150,8 +150,18 @@ impl Sender {
     /// nothing.
     #[inline(always)]
     pub fn stage_plainly(&mut self, meta: u32, message: &[u8]) -> bool {
-        let (len, size, geometry) =
-            (message.len(), frame_size(message.len()), self.outlet.geometry);
+        self.stage_plainly_with(meta, message.len(), |body| body.copy_from_slice(message))
+    }
+
+    /// The same for a message of `len` bytes that `fill` writes in place.
+    #[inline(always)]
+    pub fn stage_plainly_with(
+        &mut self,
+        meta: u32,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let (size, geometry) = (frame_size(len), self.outlet.geometry);
         let (at, staged) =
             (geometry.offset(self.tail), (self.tail - self.outlet.position) as usize);
         let usual = staged > 0
@@ -162,7 +172,7 @@ impl Sender {
             self.tail += size as u64;
             let (header, body) = self.outlet.mirror_mut(at, WORD + len).split_at_mut(WORD);
             header.copy_from_slice(&Header::new(Kind::Eager, meta, len).0.to_ne_bytes());
-            body.copy_from_slice(message);
+            fill(body);
         }
         usual
     }

@@ -141,6 +141,9 @@ impl Endpoint {
                 Arrival::Abandoned => return Err(Error::Empty),
             };
             if let Some(slot) = self.posted.take(envelope.label()) {
+                if offer.is_none() {
+                    self.respite.count(0);
+                }
                 match offer {
                     None => self.operations.deliver(slot, &envelope, lane.payload(&envelope)),
                     Some(offer) => self.start_pull(index, slot, envelope, offer),

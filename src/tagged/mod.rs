@@ -38,7 +38,7 @@ use peers::Peers;
 pub use send::Batch;
 
 pub use crate::link::{Address, Error, Part, Parts, Result, SharedBuffer};
-use crate::link::{Geometry, Listener, Poller, Protocol, Terms};
+use crate::link::{Geometry, Listener, Poller, Protocol, Respite, Terms};
 use crate::sync::Wait;
 use crate::urma::Context;
 
@@ -79,6 +79,7 @@ pub struct Endpoint {
     turn: usize,
     /// How many more calls may do without a round.
     quantum: u32,
+    respite: Respite,
     posted: Posted,
     held: Held,
     operations: Operations,
@@ -129,6 +130,7 @@ impl Endpoint {
             lanes: Vec::new(),
             turn: 0,
             quantum: 0,
+            respite: Respite::default(),
             posted: Posted::default(),
             held: Held::default(),
             operations: Operations::new(),

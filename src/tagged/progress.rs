@@ -70,6 +70,7 @@ impl Endpoint {
                 return Ok(found);
             }
             match progress {
+                Progress::None if wait != Wait::No && self.respite.take() => {}
                 Progress::None if waiter.pause(&self.poller)? => self.arm_links(),
                 Progress::None => {}
                 Progress::Arrivals if wait == Wait::No => {}

@@ -104,6 +104,7 @@ impl Endpoint {
             Some((envelope, payload)) if filter.matches(&envelope) => {
                 let result = visit(&envelope, payload);
                 lane.receiver.release();
+                self.respite.count(0);
                 Ok(result)
             }
             _ => Err(visit),
@@ -173,6 +174,9 @@ impl Endpoint {
             _ => return false,
         }
         let lane = &mut self.lanes[self.turn];
+        if wait != Wait::No && !lane.receiver.poll_eager() {
+            self.respite.take();
+        }
         for _ in 0..if wait == Wait::No { 1 } else { GLANCES } {
             if lane.receiver.poll_eager() {
                 let found =
@@ -237,6 +241,39 @@ impl Endpoint {
         let (envelope, stored, result) =
             self.visit(filter.into(), usize::MAX, wait.into(), lend)?;
         self.conclude(envelope, stored).map(|_| result)
+    }
+
+    /// Lends `read` one message as [`receive_with`](Self::receive_with) does, and then matching ones
+    /// that are ready behind it, up to `max` in all. Returns how many that was.
+    #[inline]
+    pub fn receive_batch(
+        &mut self,
+        filter: impl Into<Filter>,
+        max: usize,
+        wait: impl Into<Wait>,
+        mut read: impl FnMut(&Envelope, &[u8]),
+    ) -> Result<usize> {
+        if max == 0 {
+            return Err(Error::Invalid("a batch must have room for a message"));
+        }
+        let (filter, mut count) = (filter.into(), 1);
+        self.receive_with(filter, wait, &mut read)?;
+        let is_next = self.posted.is_empty() && self.held.queue.is_empty();
+        let Some(lane) = self.lanes.get_mut(self.turn).filter(|_| is_next) else { return Ok(1) };
+        while count < max
+            && lane.receiver.poll_eager()
+            && let Some((envelope, payload)) =
+                Envelope::parse(lane.peer, lane.receiver.meta(), lane.receiver.message())
+            && filter.matches(&envelope)
+        {
+            read(&envelope, payload);
+            lane.receiver.pass();
+            self.respite.count(0);
+            self.operations.tally(Direction::Receive, true);
+            count += 1;
+        }
+        lane.receiver.release_skipped();
+        Ok(count)
     }
 
     /// Starts a receive into `buffers`, which are filled in turn, each up to its length. The

@@ -33,13 +33,14 @@ impl Endpoint {
         let to = to.into();
         let fill = |body: &mut [u8]| to.write_prefix(body).copy_from_slice(message);
         let len = to.prefix_len() + message.len();
-        match self
+        if self
             .open_link(to.peer)
-            .and_then(|it| it.sender.send_with_if_usual(to.meta(), len, fill))
+            .is_some_and(|it| it.sender.send_plainly_with(to.meta(), len, fill))
         {
-            Some(result) => result.map(|()| self.operations.tally(Direction::Send, true)),
-            None => self.send_copy(to, &[message], wait.into()),
+            self.operations.tally(Direction::Send, true);
+            return Ok(());
         }
+        self.send_copy(to, &[message], wait.into())
     }
 
     /// Like [`send`](Self::send), of the concatenation of any number of segments.
@@ -222,6 +223,19 @@ impl Batch<'_> {
         wait: impl Into<Wait>,
     ) -> Result<()> {
         let to = to.into();
+        let fill = |body: &mut [u8]| to.write_prefix(body).copy_from_slice(message);
+        // Only the link that this batch used last has frames staged.
+        if let Some(link) = self.endpoint.open_link(to.peer)
+            && link.sender.stage_plainly_with(to.meta(), to.prefix_len() + message.len(), fill)
+        {
+            self.endpoint.operations.tally(Direction::Send, true);
+            return Ok(());
+        }
+        self.send_slowly(to, message, wait.into())
+    }
+
+    #[inline(never)]
+    fn send_slowly(&mut self, to: Destination, message: &[u8], wait: Wait) -> Result<()> {
         if self.staged != Some(to.peer) {
             self.turn_to(to.peer);
         }
@@ -234,7 +248,7 @@ impl Batch<'_> {
             }
             _ => {
                 self.publish()?;
-                self.endpoint.send_copy(to, &[message], wait.into())
+                self.endpoint.send_copy(to, &[message], wait)
             }
         }
     }

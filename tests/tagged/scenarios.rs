@@ -80,6 +80,29 @@ fn unexpected_batches_are_received_in_reverse() {
 }
 
 #[test]
+fn a_batch_is_received_up_to_its_limit_and_leaves_what_is_not_its_own() {
+    let Two { a, b, to_b, .. } = &mut Two::new();
+    let mut batch = a.batch();
+    for (number, tag) in (0..).zip([1, 1, 1, 1, 1, 2, 1, 1, 1]) {
+        batch.send(to_b.tag(tag), &[number], PATIENCE).unwrap();
+    }
+    drop(batch);
+    a.flush(PATIENCE).unwrap();
+    let take = |b: &mut Endpoint, max| {
+        let mut numbers = Vec::new();
+        let count = b.receive_batch(1, max, PATIENCE, |_, bytes| numbers.extend_from_slice(bytes));
+        assert_eq!(count.unwrap(), numbers.len());
+        numbers
+    };
+    assert_eq!([3, 9].map(|max| take(b, max)), [&[0, 1, 2][..], &[3, 4]]);
+    assert_eq!(receive(b, 2), [5]);
+    b.post_receive(1, vec![0], 0).unwrap();
+    assert_eq!(take(b, 9), [7, 8]);
+    assert_eq!(b.poll().unwrap().bytes(), [6]);
+    assert_eq!(b.count(Direction::Receive).succeeded, 9);
+}
+
+#[test]
 fn data_arrives_beside_the_payload() {
     at_each_size(|Two { a, b, to_b, .. }, size| {
         for data in [0, 0x0123_4567_89ab_cdef, u64::MAX] {
