@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::inflow::Inflow;
-use super::{Error, Reader, Result, RingId, RingOptions, Unshared};
+use super::{Error, Reader, Result, RingId, RingOptions, Unshared, closed};
 use crate::link::{Listener, Poller, Protocol, Respite, Waiter};
 use crate::sync::Wait;
 use crate::urma::Context;
@@ -64,7 +64,7 @@ impl Collector {
             self.respite.take();
         }
         while !self.look()? {
-            let (_, poller) = self.door.value.as_ref().ok_or(Error::Closed)?;
+            let (_, poller) = self.door.value.as_ref().ok_or_else(closed)?;
             match waiter.pause(poller) {
                 Ok(true) => {
                     self.readers.iter_mut().filter_map(Reader::flow_mut).for_each(Inflow::arm)
@@ -83,7 +83,7 @@ impl Collector {
 
     /// Takes in new writers. True if a ring is ready.
     fn look(&mut self) -> Result<bool> {
-        let (listener, poller) = self.door.value.as_ref().ok_or(Error::Closed)?;
+        let (listener, poller) = self.door.value.as_ref().ok_or_else(closed)?;
         if listener.has_waiting() {
             for link in listener.accept() {
                 let id = RingId(self.accepted);

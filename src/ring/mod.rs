@@ -48,6 +48,12 @@ pub const MAX_CAPACITY: usize = 1 << 30;
 /// The longest label of a writer, in bytes.
 pub const MAX_LABEL: usize = 128;
 
+/// Out of line, as an error that is built in advance must be dropped on every call.
+#[cold]
+fn closed() -> Error {
+    Error::Closed
+}
+
 /// Holds a link, and leaves it alone in a forked child, where it is still the parent's.
 struct Unshared<T> {
     value: Option<T>,

@@ -77,7 +77,9 @@ impl Outflow {
             other => other?,
         }
         if !self.is_backed_up {
-            let free = self.capacity - (self.outlet.position() - self.outlet.head()) as usize;
+            let free = self
+                .capacity
+                .saturating_sub((self.outlet.position() - self.outlet.head()) as usize);
             self.plain =
                 free.saturating_sub(spare).min(self.capacity - self.offset).min(self.max_record());
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::inflow::{Found, Inflow};
 use super::options::Greeting;
-use super::{Error, Loss, Result, RingOptions, Unshared};
+use super::{Error, Loss, Result, RingOptions, Unshared, closed};
 use crate::link::{Link, Listener, Poller, Protocol, Waiter};
 use crate::sync::Wait;
 use crate::urma::Context;
@@ -186,7 +186,7 @@ impl Reader {
                 Found::NoWriter => return Err(Error::PeerLost),
                 Found::Bytes | Found::End => return Ok(()),
             }
-            let Ends { flow, poller, .. } = self.ends.value.as_mut().ok_or(Error::Closed)?;
+            let Ends { flow, poller, .. } = self.ends.value.as_mut().ok_or_else(closed)?;
             match waiter.pause(poller) {
                 Ok(true) => flow.iter_mut().for_each(Inflow::arm),
                 Ok(false) => {}
@@ -197,7 +197,7 @@ impl Reader {
     }
 
     fn look(&mut self) -> Result<Found> {
-        let Ends { flow, door, .. } = self.ends.value.as_mut().ok_or(Error::Closed)?;
+        let Ends { flow, door, .. } = self.ends.value.as_mut().ok_or_else(closed)?;
         loop {
             if let (None, Some(door)) = (&flow, &door)
                 && door.listener.has_waiting()

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use super::outflow::Outflow;
-use super::{Error, Loss, MAX_CAPACITY, MIN_CAPACITY, Result, Unshared, WhenFull, WriterOptions};
+use super::{
+    Error, Loss, MAX_CAPACITY, MIN_CAPACITY, Result, Unshared, WhenFull, WriterOptions, closed,
+};
 use crate::link::{Link, Poller, Protocol, Request};
 use crate::sync::Wait;
 use crate::urma::Context;
@@ -51,7 +53,7 @@ impl Writer {
 
     #[inline(always)]
     fn flow(&mut self) -> Result<&mut Outflow> {
-        self.flow.value.as_mut().ok_or(Error::Closed)
+        self.flow.value.as_mut().ok_or_else(closed)
     }
 
     /// The bytes in the ring, as its reader chose.
@@ -76,7 +78,7 @@ impl Writer {
     #[inline]
     pub fn write_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<bool> {
         let wait = self.wait;
-        let flow = self.flow.value.as_mut().ok_or(Error::Closed)?;
+        let flow = self.flow.value.as_mut().ok_or_else(closed)?;
         if !flow.is_plain(len) {
             if len == 0 || !flow.admit(len, wait)? {
                 return Ok(len == 0);

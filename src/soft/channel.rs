@@ -54,10 +54,12 @@ impl Outbound {
 
     /// Whether nothing is in flight, and nothing more can be.
     pub fn is_spent(&self) -> bool {
-        (self.is_lost() || self.target.strong_count() == 0) && self.is_idle()
+        self.is_idle()
+            && (self.is_lost() || self.target.strong_count() == 0 || self.ring.refusal().is_some())
     }
 
-    fn is_lost(&self) -> bool {
+    /// Whether the receiver takes no more, and has not said so in the ring.
+    pub fn is_lost(&self) -> bool {
         self.abandoned || matches!(self.opened.get(), Some(Opening::Failed))
     }
 

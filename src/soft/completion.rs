@@ -217,20 +217,43 @@ pub(super) unsafe extern "C" fn poll_jfc(
 /// Every completion raises the event, solicited or not, and so does one that is not yet polled.
 pub(super) unsafe extern "C" fn rearm_jfc(jfc: *mut urma_jfc_t, _solicited: bool) -> urma_status_t {
     // SAFETY: as in `poll_jfc`.
+    unsafe { rearm(jfc, true) }
+}
+
+/// `urma_rearm_jfc` for the drop-in liburma, whose callers may post and poll on other threads
+/// meanwhile, even on `lock_free` queues.
+///
+/// # Safety
+/// `jfc` must be a live handle of this device.
+pub unsafe fn rearm_from_any_thread(jfc: *mut urma_jfc_t) -> urma_status_t {
+    // SAFETY: the caller vouches for it.
+    unsafe { rearm(jfc, false) }
+}
+
+/// # Safety
+/// The handle must be live. If `is_owner`, the caller must have a `lock_free` Jfc and its queues to
+/// itself.
+unsafe fn rearm(jfc: *mut urma_jfc_t, is_owner: bool) -> urma_status_t {
+    // SAFETY: the caller vouches for it.
     object::guard(FAIL, || unsafe {
         let jfc = object::state(jfc);
         if jfc.notifier.events.is_none() {
             return libc::EINVAL;
         }
         jfc.notifier.armed.store(true, SeqCst);
-        jfc.sources.as_owner(|sources| {
+        let prepare = |sources: &mut VecDeque<(u32, Source)>| {
             for (_, source) in sources.iter() {
                 match source {
-                    Source::Send(queue) => queue.prepare_for_sleep(),
+                    Source::Send(queue) => queue.prepare_for_sleep(is_owner),
                     Source::Receive(queue) => queue.prepare_for_sleep(),
                 }
             }
-        });
+        };
+        if is_owner {
+            jfc.sources.as_owner(prepare)
+        } else {
+            jfc.sources.as_helper(prepare)
+        }
         jfc.node.hub.hand_over();
         SUCCESS
     })

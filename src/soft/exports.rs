@@ -185,17 +185,17 @@ impl Exports {
         socket: &Arc<Socket>,
         writer: &mut Option<Arc<Writer>>,
     ) {
-        let deny = || Message::new(Kind::Denied, request.serial).send(socket, &[]);
+        let refuse = |kind| Message::new(kind, request.serial).send(socket, &[]);
         let export = self.find(request.object, request.address);
         let Some(export) = export.filter(|it| it.allows(request.token, request.address, 0, 0))
         else {
-            return deny();
+            return refuse(Kind::Denied);
         };
         if export.pinned && writer.is_none() {
             let Ok((file, pins)) = memory::create(pins::LEN).inspect_err(|error| {
                 tracing::warn!(%error, "cannot grant a segment");
             }) else {
-                return deny();
+                return refuse(Kind::Exhausted);
             };
             let new = writer.insert(Arc::new(Writer { file, pins, socket: socket.clone() }));
             lock(&self.registry).writers.push((new.clone(), false));

@@ -11,7 +11,7 @@ use super::object;
 use super::request::{Limits, Request};
 use super::ring::{self, Consumer, Producer, Record};
 use super::shortcut::Span;
-use super::stream::{End, Incoming, Outgoing};
+use super::stream::{End, Incoming, Outgoing, PeerState};
 use super::wire::{Message, Sender};
 use crate::memory::{self, Mapping, Words, copy};
 use crate::sync::{SOCKET_FLAGS, Wait, lock};
@@ -101,7 +101,7 @@ pub fn fuzz(input: &[u8]) -> bool {
 
 fn feed(peer: &OwnedFd, end: &dyn End, bytes: &[u8], step: usize) {
     for part in bytes.chunks(step) {
-        if send(peer, part, SendFlags::NOSIGNAL).is_err() || !end.serve(false) {
+        if send(peer, part, SendFlags::NOSIGNAL).is_err() || !end.serve(PeerState::Open) {
             return;
         }
         while recv(peer, &mut [0; 8192], RecvFlags::empty()).is_ok_and(|(len, _)| len > 0) {}

@@ -33,6 +33,7 @@ mod watchdog;
 mod window;
 mod wire;
 
+pub use completion::rearm_from_any_thread;
 pub(crate) use device::on_network;
 pub use queues::{jetty_attr, jfr_attr, jfs_attr};
 

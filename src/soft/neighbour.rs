@@ -3,7 +3,7 @@
 //! Nothing here waits for an answer, since the other may be stopped. A request that needs one stays
 //! in its send queue until it comes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -16,11 +16,21 @@ use super::address::Address;
 use super::pins;
 use super::segment::Answer;
 use super::send::SendQueues;
-use super::status::{DENIED, NO_RESOURCES};
+use super::status::{DENIED, NO_ANSWER, NO_RESOURCES};
 use super::window::Window;
 use super::wire::{self, Kind, Message};
 use crate::memory::Mapping;
 use crate::sync::{Event, Next, Received, SOCKET_FLAGS, Socket, Spawner, lock};
+
+/// Each answer carries descriptors, which count against the user's limit until they are read.
+const MAX_IMPORTS_ASKED: usize = 16;
+
+/// Imports whose answers are awaited, and those that wait to be asked.
+#[derive(Default)]
+struct Imports {
+    asked: usize,
+    held: VecDeque<(Message, Weak<Answer>)>,
+}
 
 /// Where the answer to a message goes.
 pub(super) enum Expected {
@@ -43,6 +53,7 @@ pub(super) struct Neighbour {
     pinged_at: AtomicU64,
     next_serial: AtomicU64,
     expected: Mutex<HashMap<u64, Expected>>,
+    imports: Mutex<Imports>,
     table: OnceLock<Arc<Mapping>>,
     pins: OnceLock<Arc<Mapping>>,
 }
@@ -61,6 +72,7 @@ impl Neighbour {
             pinged_at: AtomicU64::new(0),
             next_serial: AtomicU64::new(0),
             expected: Mutex::default(),
+            imports: Mutex::default(),
             table: OnceLock::new(),
             pins: OnceLock::new(),
         });
@@ -83,14 +95,15 @@ impl Neighbour {
         self.gone.load(Acquire)
     }
 
-    /// For how many ticks it has left a ping unanswered. Sends one if none is out.
-    pub fn silence(&self, now: u64) -> u64 {
+    /// Whether it has been silent for `limit` ticks, of which one passes before it is first asked.
+    /// Sends a ping if none is out.
+    pub fn is_silent(&self, now: u64, limit: u64) -> bool {
         match self.pinged_at.compare_exchange(0, now, Relaxed, Relaxed) {
             Ok(_) => {
                 Message::new(Kind::Ping, 0).send(&self.socket, &[]);
-                0
+                false
             }
-            Err(since) => now - since,
+            Err(since) => now - since + 1 >= limit,
         }
     }
 
@@ -111,6 +124,23 @@ impl Neighbour {
         lock(&self.expected).insert(serial, answer);
         Message { serial, ..message }.send(&self.socket, fds);
         serial
+    }
+
+    pub fn import(&self, request: Message, answer: Weak<Answer>) {
+        let mut imports = lock(&self.imports);
+        imports.held.push_back((request, answer));
+        self.ask_held(&mut imports);
+    }
+
+    fn ask_held(&self, imports: &mut Imports) {
+        while imports.asked < MAX_IMPORTS_ASKED
+            && let Some((request, answer)) = imports.held.pop_front()
+        {
+            if answer.strong_count() > 0 {
+                imports.asked += 1;
+                self.ask(request, &[], Expected::Segment(answer));
+            }
+        }
     }
 
     pub fn kick(&self, channel: u64) {
@@ -140,9 +170,15 @@ impl Neighbour {
             return Ok(());
         }
         let expected = lock(&self.expected).remove(&message.serial);
+        if matches!(expected, Some(Expected::Segment(_))) {
+            let mut imports = lock(&self.imports);
+            imports.asked -= 1;
+            self.ask_held(&mut imports);
+        }
         match (message.kind, expected) {
-            (Kind::Denied, Some(Expected::Segment(answer))) => {
-                answer.upgrade().inspect(|answer| _ = answer.set(Err(DENIED)));
+            (Kind::Denied | Kind::Exhausted, Some(Expected::Segment(answer))) => {
+                let status = if message.kind == Kind::Denied { DENIED } else { NO_ANSWER };
+                answer.upgrade().inspect(|answer| _ = answer.set(Err(status)));
             }
             (Kind::Granted, Some(Expected::Segment(answer))) => {
                 if let Some(answer) = answer.upgrade() {
@@ -156,7 +192,7 @@ impl Neighbour {
             (Kind::Opened, Some(Expected::Channel(opening))) => {
                 let _ = opening.set(Opening::Mapped(received.fds.pop().map(Event::from)));
             }
-            (Kind::Denied, Some(Expected::Channel(opening))) => _ = opening.set(Opening::Failed),
+            (Kind::Exhausted, Some(Expected::Channel(opening))) => _ = opening.set(Opening::Failed),
             _ => return Err(wire::garbage()),
         }
         Ok(())

@@ -63,7 +63,7 @@ impl Node {
             address,
             exports,
             targets,
-            send_queues: Arc::default(),
+            send_queues: SendQueues::start(spawner)?,
             queue_ids: Arc::default(),
             events: Arc::new(AsyncEvents::new()?),
             hub,

@@ -46,7 +46,13 @@ impl Peer {
         far.dial(FIRST_ANSWER_TIME, move |result| _ = answer.send(result))?;
         match answered.recv_timeout(FIRST_ANSWER_TIME) {
             Ok(Ok(socket)) => *lock(&far.spare) = Some(socket),
-            Ok(Err(error)) if error.kind() != io::ErrorKind::TimedOut => {
+            // A listener with too many callers at once hangs up on the oldest.
+            Ok(Err(error))
+                if !matches!(
+                    error.kind(),
+                    io::ErrorKind::TimedOut | io::ErrorKind::ConnectionReset
+                ) =>
+            {
                 tracing::warn!(%error, peer = %tcp, "cannot connect");
                 return Err(io::Error::from_raw_os_error(match error.kind() {
                     io::ErrorKind::PermissionDenied => libc::EKEYREJECTED,

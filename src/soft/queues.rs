@@ -77,7 +77,7 @@ impl Sender {
             jfc.notifier.clone(),
         )?;
         jfc.attach(id.value, Source::Send(queue.clone()));
-        lock(&node.send_queues.0).push(queue.clone());
+        lock(&node.send_queues.all).push(queue.clone());
         if let Some(jfr) = &jfr {
             node.targets.insert(id.value, jfr.queue.clone());
         }
@@ -118,7 +118,7 @@ impl Drop for Sender {
     fn drop(&mut self) {
         self.stop();
         self.jfc.detach(self.id.value);
-        lock(&self.node.send_queues.0).retain(|other| !Arc::ptr_eq(other, &self.queue));
+        lock(&self.node.send_queues.all).retain(|other| !Arc::ptr_eq(other, &self.queue));
     }
 }
 

@@ -280,7 +280,8 @@ impl ReceiveQueue {
             if armed {
                 channel.ring.arm();
             }
-            let (had_ended, mut took_any, mut blocked) = (channel.ring.has_ended(), false, false);
+            let (had_ended, mut took_any, mut blocked) =
+                (channel.ring.check_ending(), false, false);
             while let Some((record, at)) = channel.ring.peek() {
                 let payload = channel.ring.words.base().wrapping_add(at).cast_const();
                 // SAFETY: `peek` has checked that the ring holds the payload.

@@ -160,8 +160,13 @@ impl<W: Words> Consumer<W> {
         Self { words, head: 0, tail_seen: 0, is_garbage: false }
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.is_garbage || self.words.load(ENDED, Acquire) != 0
+    /// Call before a round of [`peek`](Self::peek)s. True if no record will come after that round.
+    pub fn check_ending(&mut self) -> bool {
+        let ending = self.words.load(ENDED, Acquire);
+        if ending == Ending::Abandoned as u64 {
+            self.tail_seen = self.head;
+        }
+        self.is_garbage || ending != 0
     }
 
     /// The oldest record, and the offset of its `payload_len()` bytes.

@@ -8,7 +8,6 @@ use rustix::mm::{Advice, madvise};
 
 use super::address::Address;
 use super::exports::Export;
-use super::neighbour::Expected;
 use super::node::Node;
 use super::object::{self, FAIL, Handle, require};
 use super::shortcut::Span;
@@ -166,7 +165,7 @@ pub(super) unsafe extern "C" fn import_seg(
         if let Some(neighbour) = owner.as_ref().and_then(|owner| owner.peer.neighbour()) {
             let (object, address) = (token_id, seg.ubva.va);
             let request = Message { object, address, token, ..Message::new(Kind::Import, 0) };
-            neighbour.ask(request, &[], Expected::Segment(Arc::downgrade(&answer)));
+            neighbour.import(request, Arc::downgrade(&answer));
         }
         let (import, node) = (Some(Import { owner, answer, token_id, token }), node.clone());
         Ok((

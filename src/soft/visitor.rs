@@ -53,7 +53,7 @@ impl Visitor {
                     Ok(channel) => self.open(&message, channel),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a channel");
-                        Message::new(Kind::Denied, message.serial).send(&self.socket, &[]);
+                        Message::new(Kind::Exhausted, message.serial).send(&self.socket, &[]);
                     }
                 }
             }

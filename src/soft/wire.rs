@@ -17,8 +17,10 @@ pub(super) enum Kind {
     /// Grants `access` to `len` bytes at `address`, while word `slot` of the table holds
     /// `registration`. Carries the table, the segment if `is_mapped`, and the pins if `is_pinned`.
     Granted,
-    /// Refuses an import, or a channel for which there is no room.
+    /// Refuses an import.
     Denied,
+    /// There is no descriptor or memory for an import or a channel.
+    Exhausted,
     /// Opens a channel from `sender` to the queue `object`, with `token`. Carries the ring.
     Open,
     /// Carries the descriptor that wakes the receiver, if it has one.

@@ -142,15 +142,12 @@ impl Socket {
             return;
         }
         match fds.iter().map(BorrowedFd::try_clone_to_owned).collect() {
-            Ok(fds) if unsent.len() < MAX_UNSENT => {
-                unsent.push_back((bytes.to_vec(), fds));
-                self.task.watch(EventFlags::IN | EventFlags::OUT);
-            }
+            Ok(fds) if unsent.len() < MAX_UNSENT => unsent.push_back((bytes.to_vec(), fds)),
             _ => self.shut_down(),
         }
     }
 
-    /// False if it must be tried again.
+    /// False if it must be tried again. The task then runs when that is worth it.
     fn try_send(&self, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> bool {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
@@ -158,11 +155,19 @@ impl Socket {
             control.push(SendAncillaryMessage::ScmRights(fds));
         }
         match net::sendmsg(&self.task, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
-            Ok(_) => {}
-            Err(Errno::AGAIN) => return false,
-            Err(_) => self.shut_down(),
+            Ok(_) => return true,
+            Err(Errno::AGAIN) => self.task.watch(EventFlags::IN | EventFlags::OUT),
+            // The kernel limits the descriptors that one user has in flight on all sockets together.
+            Err(Errno::TOOMANYREFS | Errno::NOBUFS | Errno::NOMEM) => {
+                self.task.watch(EventFlags::IN);
+                self.task.wake_after(Duration::from_millis(5));
+            }
+            Err(_) => {
+                self.shut_down();
+                return true;
+            }
         }
-        true
+        false
     }
 
     fn send_unsent(&self) {

@@ -99,3 +99,36 @@ fn memory_that_cannot_be_had_is_an_error() {
         assert_works(&mut pair);
     });
 }
+
+/// The kernel lets a user have only as many descriptors in flight as `ulimit -n`, unless it is root.
+#[test]
+fn too_many_descriptors_in_flight_only_delay() {
+    use std::mem::MaybeUninit;
+    use std::os::fd::AsFd;
+
+    use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+
+    alone(|| {
+        if rustix::process::geteuid().is_root() {
+            // SAFETY: it only changes this process's user.
+            assert_eq!(unsafe { libc::setuid(65_533) }, 0);
+        }
+        let Pair { mut near, far, target, .. } = Pair::new(&Device::software());
+        let (hoard, unread) = std::os::unix::net::UnixStream::pair().unwrap();
+        let input = std::io::stdin();
+        let (files, mut space) = ([input.as_fd(); 200], [MaybeUninit::uninit(); 1024]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        assert!(control.push(SendAncillaryMessage::ScmRights(&files)));
+        net::sendmsg(&hoard, &[std::io::IoSlice::new(b"x")], &mut control, SendFlags::empty())
+            .unwrap();
+        limited(Resource::Nofile, 150, || {
+            let imports: Vec<_> = (0..100)
+                .map(|_| near.context.import_segment(&far.segment.descriptor()).unwrap())
+                .collect();
+            near.jetty.post(Request::write(&target, b"x", &imports[99], 0)).unwrap();
+            assert_is!(near.jetty.wait_send(MOMENT), Err(Error::TimedOut));
+            drop(unread);
+            assert_eq!(near.sent().status, Status::SUCCESS);
+        });
+    });
+}

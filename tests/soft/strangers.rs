@@ -181,9 +181,10 @@ fn garbage_in_a_ring_costs_only_its_channel() {
             assert_eq!(victim.complete(Request::send(&target, b"first")).status, Status::SUCCESS);
             assert_eq!(pair.far.received().buffers[0][..], *b"first");
             let ring = Resources::now().since(&before).mappings[0].address;
+            victim.jetty.post(Request::send(&target, b"second")).unwrap();
             // SAFETY: the only new mappings are of the ring, which is far longer, and is shared.
             unsafe { std::ptr::copy(pattern(seed, 4096).as_ptr(), ring as *mut u8, 4096) };
-            assert_ne!(victim.complete(Request::send(&target, b"second")).status, Status::SUCCESS);
+            assert_ne!(victim.sent().status, Status::SUCCESS);
             // What failed may still arrive.
             pair.far.post_receive(0);
             let _ = pair.far.jetty.wait_receive(wharfage::Wait::No);

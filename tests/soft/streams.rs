@@ -183,3 +183,53 @@ fn a_read_in_flight_leaves_memory_alone_once_that_is_unregistered() {
         assert_eq!(read.buffers[0][..], [1; 64]);
     });
 }
+
+#[test]
+fn what_has_failed_for_a_stopped_peer_does_not_land_when_that_resumes() {
+    on_each_transport(|_| {
+        let mut peer = Peer::spawn(|line| {
+            let (mut end, region) = (End::new(&Device::software()), Region::owning(vec![0_u64]));
+            let counter = Segment::register(&end.context, &region, Access::Atomic).unwrap();
+            line.send(&end.jetty.descriptor().to_bytes());
+            line.send(&counter.descriptor().to_bytes());
+            line.receive();
+            // The messages are known to wait, until the sender gives up on them.
+            assert!(end.jetty.wait_receive(MOMENT).is_err());
+            line.nudge();
+            line.receive();
+            std::thread::sleep(MOMENT);
+            end.post_receive(0);
+            assert!(end.jetty.wait_receive(MOMENT).is_err());
+            assert_eq!(counter.atomic(0).unwrap().load(Acquire), 1);
+        });
+        let (end, line) = (End::new(&Device::software()), &mut peer.line);
+        let target = end
+            .context
+            .import_jetty(&JettyDescriptor::from_bytes(&line.receive()).unwrap())
+            .unwrap();
+        let remote = end
+            .context
+            .import_segment(&SegmentDescriptor::from_bytes(&line.receive()).unwrap())
+            .unwrap();
+        let (mut adder, mut sender) =
+            (Jetty::new(&end.context).unwrap(), Jetty::new(&end.context).unwrap());
+        let add = || Request::fetch_add(&target, &remote, 0, 1_u64);
+        adder.post(add()).unwrap();
+        adder.wait_send(PATIENCE).unwrap().check().unwrap();
+        sender.post(Request::send(&target, b"late")).unwrap();
+        line.nudge();
+        line.receive();
+        peer.stop();
+        adder.post(add()).unwrap();
+        std::thread::scope(|scope| {
+            for jetty in [&mut adder, &mut sender] {
+                scope.spawn(|| {
+                    assert_eq!(jetty.wait_send(PATIENCE).unwrap().status, Status::NO_ANSWER)
+                });
+            }
+        });
+        peer.resume();
+        peer.line.nudge();
+        peer.finish();
+    });
+}

@@ -144,9 +144,9 @@ export_hot! {
     -1, if is_blank!(jfc) || records.is_null();
     { (API.urma_poll_jfc)(jfc, count, records) }
 
-    fn urma_rearm_jfc(jfc: *mut urma_jfc_t, solicited_only: bool) -> urma_status_t;
+    fn urma_rearm_jfc(jfc: *mut urma_jfc_t, _solicited_only: bool) -> urma_status_t;
     EINVAL, if is_blank!(jfc);
-    { (API.urma_rearm_jfc)(jfc, solicited_only) }
+    { wharfage::soft::rearm_from_any_thread(jfc) }
 
     fn urma_wait_jfc(
         jfce: *mut urma_jfce_t, count: u32, milliseconds: c_int, jfcs: *mut *mut urma_jfc_t,

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use super::SendQueue;
 use crate::soft::channel::Outbound;
@@ -15,9 +14,6 @@ use crate::soft::stream::Outgoing;
 use crate::soft::target::Target;
 use crate::sync::Wait;
 use crate::sys::urma::urma_cr_status;
-
-/// How long stopping waits for peers to finish the requests that they have got.
-const CLOSE_TIME: Duration = Duration::from_millis(250);
 
 /// Where a request awaits its verdict: the key of a carrier, and the request's place in it.
 #[derive(Clone, Copy)]
@@ -74,6 +70,9 @@ impl Carriers {
         neighbour: &Arc<Neighbour>,
     ) -> Option<(usize, &mut Outbound)> {
         let key = Arc::as_ptr(target).addr();
+        if self.channels.get(&key).is_some_and(Outbound::is_spent) {
+            self.channels.remove(&key);
+        }
         let channel = match self.channels.entry(key) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
@@ -139,14 +138,7 @@ impl Carriers {
     #[inline]
     pub fn settle(&mut self, ticket: Ticket) -> Option<urma_cr_status> {
         match ticket {
-            Ticket::Channel(key, end) => {
-                let channel = self.channels.get_mut(&key)?;
-                let status = channel.settle(end)?;
-                if status != OK && channel.is_spent() {
-                    self.channels.remove(&key);
-                }
-                Some(status)
-            }
+            Ticket::Channel(key, end) => self.channels.get_mut(&key)?.settle(end),
             Ticket::Stream(key, number) => {
                 let (stream, mut status) = (self.streams.get_mut(&key)?, OK);
                 if number > stream.succeeded {
@@ -172,16 +164,13 @@ impl Carriers {
     pub fn tick(&mut self, now: u64, limit: u64, is_stuck: bool) {
         self.streams.values().for_each(|stream| stream.outgoing.tick(limit));
         for channel in self.channels.values_mut().filter(|channel| is_stuck && !channel.is_idle()) {
-            if channel.neighbour.silence(now) >= limit {
+            if channel.neighbour.is_silent(now, limit) {
                 channel.abandon();
             }
         }
     }
 
-    /// Ends the streams. Their requests can then be settled.
-    pub fn close_streams(&mut self) {
-        let wait = Wait::For(CLOSE_TIME).start();
-        self.streams.values().for_each(|stream| stream.outgoing.stop_sending());
-        self.streams.values().for_each(|stream| stream.outgoing.close(wait));
+    pub fn streams(&self) -> Vec<Arc<Outgoing>> {
+        self.streams.values().map(|stream| stream.outgoing.clone()).collect()
     }
 }

@@ -21,24 +21,42 @@ use super::request::Limits;
 use super::stream::Hub;
 use super::watchdog::{Alarm, TICK, Watched};
 use super::wire::Sender;
-use crate::sync::{BiasedLock, lock};
+use crate::sync::{BiasedLock, Next, Spawner, TaskHandle, Wait, lock};
 use crate::sys::urma::*;
 
+/// How long stopping waits for peers to finish the requests that they have got.
+const CLOSE_TIME: Duration = Duration::from_millis(250);
+/// The service thread copies this much for one queue before it sees to others.
+const BYTES_PER_TURN: u64 = 8 << 20;
+
 /// A context's send queues, which its service thread moves on when a peer answers or dies.
-#[derive(Default)]
-pub(super) struct SendQueues(pub Mutex<Vec<Arc<SendQueue>>>);
+pub(super) struct SendQueues {
+    pub all: Mutex<Vec<Arc<SendQueue>>>,
+    /// Resumes them.
+    task: TaskHandle,
+}
 
 impl SendQueues {
+    pub fn start(spawner: &Spawner) -> io::Result<Arc<Self>> {
+        let queues = Arc::new(Self { all: Mutex::default(), task: spawner.task() });
+        let resumed = queues.clone();
+        queues.task.start(move || {
+            resumed.resume_stalled();
+            Next::Idle
+        })?;
+        Ok(queues)
+    }
+
     /// Call before a handle is freed, and after a peer has gone.
     pub fn forget_shortcuts(&self) {
-        lock(&self.0).iter().for_each(|queue| _ = queue.generation.fetch_add(1, SeqCst));
+        lock(&self.all).iter().for_each(|queue| _ = queue.generation.fetch_add(1, SeqCst));
     }
 
     /// Call before the handle at `address` is freed. On hardware a posted request needs no handle,
     /// so C programs free them in any order.
     pub fn disown(&self, address: usize) {
-        for queue in lock(&self.0).iter().filter(|queue| queue.has_waiting.load(Relaxed)) {
-            queue.state.as_helper(|state| {
+        for queue in lock(&self.all).iter().filter(|queue| queue.has_waiting.load(Relaxed)) {
+            queue.help(|state| {
                 state.waiting.iter_mut().for_each(|stored| stored.disown(address));
                 state.advance(queue);
             });
@@ -47,7 +65,7 @@ impl SendQueues {
 
     /// Has the queues let go, soon, of what led to a handle that was freed.
     pub fn tidy(&self) {
-        lock(&self.0)
+        lock(&self.all)
             .iter()
             .filter(|it| it.has_carriers.load(Relaxed))
             .for_each(|it| it.alarm.set());
@@ -56,8 +74,8 @@ impl SendQueues {
     pub fn resume_stalled(&self) {
         // Pairs with the fence in `State::advance`.
         fence(SeqCst);
-        for queue in lock(&self.0).iter().filter(|queue| queue.stalled.load(Relaxed)) {
-            queue.state.as_helper(|state| state.advance(queue));
+        for queue in lock(&self.all).iter().filter(|queue| queue.stalled.load(Relaxed)) {
+            queue.help(|state| state.advance(queue));
         }
     }
 }
@@ -80,6 +98,7 @@ pub(super) struct SendQueue {
     notifier: Arc<Notifier>,
     pub reporter: Arc<Reporter>,
     alarm: Alarm,
+    another_turn: TaskHandle,
     hub: Arc<Hub>,
     own: Weak<Self>,
 }
@@ -117,14 +136,25 @@ impl SendQueue {
             notifier,
             reporter: node.events.reporter(),
             alarm: node.watchdog.alarm(own.clone()),
+            another_turn: node.send_queues.task.clone(),
             hub: node.hub.clone(),
             own: own.clone(),
         }))
     }
 
-    /// Noticing that a request is stuck takes two ticks of its own.
     fn timeout_ticks(&self) -> u64 {
-        (self.timeout.div_duration_f64(TICK) as u64).saturating_sub(2).max(2)
+        (self.timeout.div_duration_f64(TICK) as u64).max(4)
+    }
+
+    /// Moves the queue on from a thread that has other peers to serve.
+    fn help(&self, action: impl FnOnce(&mut State)) {
+        self.state.as_helper(|state| {
+            state.budget = BYTES_PER_TURN;
+            action(state);
+            if std::mem::replace(&mut state.budget, u64::MAX) == 0 {
+                self.another_turn.wake();
+            }
+        });
     }
 
     fn report_error(&self) {
@@ -206,8 +236,8 @@ impl SendQueue {
     /// Makes sure that what is in flight completes while the caller sleeps.
     ///
     /// # Safety
-    /// The caller must have a `lock_free` queue to itself.
-    pub unsafe fn prepare_for_sleep(&self) {
+    /// If `is_owner`, the caller must have a `lock_free` queue to itself.
+    pub unsafe fn prepare_for_sleep(&self, is_owner: bool) {
         let prepare = |state: &mut State| {
             state.advance(self);
             if !state.done.is_empty() {
@@ -215,13 +245,17 @@ impl SendQueue {
             }
         };
         // SAFETY: the caller vouches for it.
-        unsafe { self.state.as_owner(prepare) }
+        if is_owner {
+            unsafe { self.state.as_owner(prepare) }
+        } else {
+            self.state.as_helper(prepare)
+        }
     }
 
     /// For when a stream has news. Unless something waits for it, the next poll will see.
     pub fn resume_if_awaited(&self) {
         if self.notifier.is_armed() || self.has_waiting.load(Relaxed) {
-            self.state.as_helper(|state| state.advance(self));
+            self.help(|state| state.advance(self));
         }
     }
 
@@ -241,7 +275,12 @@ impl SendQueue {
 
     /// Enters the error state.
     pub fn stop(&self) {
-        self.state.as_helper(|state| state.stop(self));
+        let Some(streams) = self.state.as_helper(State::begin_stop) else { return };
+        // Unlocked, or the service thread would wait here too.
+        let wait = Wait::For(CLOSE_TIME).start();
+        streams.iter().for_each(|stream| stream.stop_sending());
+        streams.iter().for_each(|stream| stream.close(wait));
+        self.state.as_helper(|state| state.finish_stop(self));
     }
 
     /// Starts requests again after a failure has suspended it. False in the error state.
@@ -290,6 +329,6 @@ impl Watched for SendQueue {
     }
 
     fn tick(&self, now: u64) {
-        self.state.as_helper(|state| state.tick(self, now));
+        self.help(|state| state.tick(self, now));
     }
 }

@@ -15,6 +15,7 @@ use crate::soft::request::{Plan, Request, Stored};
 use crate::soft::ring::Record;
 use crate::soft::shortcut::Shortcuts;
 use crate::soft::status::{FLUSHED, NO_ANSWER, NO_RESOURCES, OK};
+use crate::soft::stream::Outgoing;
 use crate::soft::window::Window;
 use crate::sys::urma::{wr_flag::*, *};
 
@@ -111,6 +112,8 @@ pub(super) struct State {
     oldest_at_tick: Option<u64>,
     /// Within a tick, a peer whose answers are no longer awaited.
     silent: usize,
+    /// How many more bytes of waiting requests may be started now.
+    pub budget: u64,
 }
 
 impl State {
@@ -130,6 +133,7 @@ impl State {
             overdue: None,
             oldest_at_tick: None,
             silent: 0,
+            budget: u64::MAX,
         })
     }
 
@@ -317,6 +321,9 @@ impl State {
         };
         let (opcode, len) = (request.arrives_as()?, request.len as u32);
         let record = Record { opcode, len, immediate: request.immediate };
+        if channel.is_lost() {
+            return Some((NO_ANSWER, None));
+        }
         if !channel.has_room_for(&record) {
             return None;
         }
@@ -392,7 +399,7 @@ impl State {
     }
 
     fn start_oldest(&mut self, queue: &SendQueue) -> bool {
-        if self.waiting.is_empty() {
+        if self.waiting.is_empty() || self.budget == 0 {
             return false;
         }
         let mut waiting = std::mem::take(&mut self.waiting);
@@ -407,8 +414,8 @@ impl State {
             // It starts nothing unless the queue is ready.
             _ => self.start(queue, &waiting[0].request(), number, false),
         };
-        if started {
-            waiting.pop_front();
+        if let Some(mut first) = waiting.pop_front_if(|_| started).filter(|_| self.silent == 0) {
+            self.budget = self.budget.saturating_sub(first.request().len);
         }
         self.waiting = waiting;
         started
@@ -444,7 +451,7 @@ impl State {
             && first.failure.is_none()
         {
             let peer = &first.request().target().peer;
-            if peer.neighbour().is_some_and(|it| it.silence(now) >= queue.timeout_ticks()) {
+            if peer.neighbour().is_some_and(|it| it.is_silent(now, queue.timeout_ticks())) {
                 self.silent = Arc::as_ptr(peer).addr();
             }
         }
@@ -453,14 +460,18 @@ impl State {
         self.carriers.prune();
     }
 
-    /// Enters the error state.
-    pub fn stop(&mut self, queue: &SendQueue) {
+    /// Starts nothing more, and returns the streams to close. `None` if it was stopped before.
+    pub fn begin_stop(&mut self) -> Option<Vec<Arc<Outgoing>>> {
         if matches!(self.mode, Mode::Stopped { .. }) {
-            return;
+            return None;
         }
         self.mode = Mode::Stopped { drained: false };
         self.leave_direct();
-        self.carriers.close_streams();
+        Some(self.carriers.streams())
+    }
+
+    /// Reports all that had started, once the streams are closed.
+    pub fn finish_stop(&mut self, queue: &SendQueue) {
         while let Some(Started { mut outcome, awaits }) = self.started.pop_front() {
             if let Some(ticket) = awaits {
                 outcome.status = self.carriers.settle(ticket).unwrap_or(FLUSHED);

@@ -30,10 +30,19 @@ const DISTRUST: Duration = Duration::from_millis(20);
 const EVENTS: EventFlags =
     EventFlags::IN.union(EventFlags::OUT).union(EventFlags::RDHUP).union(EventFlags::ET);
 
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::soft) enum PeerState {
+    Open,
+    /// It has sent its last byte, and may still read.
+    Finished,
+    /// It has reset a TCP connection, or closed a Unix one.
+    Gone,
+}
+
 /// One end of a stream.
 pub(in crate::soft) trait End: Send + Sync {
     /// Does what the socket allows. False once the stream is over.
-    fn serve(&self, hung_up: bool) -> bool;
+    fn serve(&self, peer: PeerState) -> bool;
 
     /// Called soon after `serve`, when the caller has nothing better to do.
     fn acknowledge(&self) {}
@@ -258,9 +267,13 @@ impl Hub {
             return false;
         };
         for epoll::Event { flags, data, .. } in events.iter().copied() {
-            let hung_up = flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
+            let peer = match flags {
+                _ if flags.intersects(EventFlags::HUP | EventFlags::ERR) => PeerState::Gone,
+                _ if flags.contains(EventFlags::RDHUP) => PeerState::Finished,
+                _ => PeerState::Open,
+            };
             let end = lock(&self.ends).get(&data.u64()).cloned();
-            match end.filter(|end| end.serve(hung_up)) {
+            match end.filter(|end| end.serve(peer)) {
                 Some(end) => lock(&self.served).push(end),
                 None => self.forget(data.u64()),
             }

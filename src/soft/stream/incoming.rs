@@ -8,7 +8,7 @@ use std::time::Instant;
 use zerocopy::IntoBytes;
 
 use super::frame::{ASK, Extension, Header, Reply};
-use super::hub::{End, Hub, Line};
+use super::hub::{End, Hub, Line, PeerState};
 use super::input::Input;
 use super::output::{Lender, Output};
 use crate::soft::exports::{Export, Exports};
@@ -93,9 +93,9 @@ impl Incoming {
 }
 
 impl End for Incoming {
-    fn serve(&self, hung_up: bool) -> bool {
+    fn serve(&self, peer: PeerState) -> bool {
         let mut state = lock(&self.state);
-        let turn = state.take_turn(hung_up);
+        let turn = state.take_turn(peer);
         if state.starved {
             self.alarm.set();
         }
@@ -121,12 +121,12 @@ impl Watched for Incoming {
 }
 
 impl State {
-    fn take_turn(&mut self, hung_up: bool) -> io::Result<()> {
+    fn take_turn(&mut self, peer: PeerState) -> io::Result<()> {
         // A sender resets the stream when it has reported its requests as failed.
-        if hung_up && let Err(error) = rustix::net::sockopt::socket_error(&self.line)? {
-            return Err(error.into());
+        if peer == PeerState::Gone {
+            return Err(io::ErrorKind::ConnectionReset.into());
         }
-        self.input.start_turn(hung_up);
+        self.input.start_turn(peer != PeerState::Open);
         (self.starved, self.read_budget) = (false, READ_PER_TURN);
         let before = self.finished;
         let worked = self.work();

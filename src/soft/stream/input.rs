@@ -142,11 +142,15 @@ impl Input {
         to: *mut u8,
         len: usize,
     ) -> io::Result<usize> {
-        // An earlier WRITE may be what this one announces.
-        fence(Release);
         if len <= SHORT_COPY.min(self.end - self.start) {
+            let (from, body) = (self.unread().as_ptr(), len.saturating_sub(TAIL));
             // SAFETY: the buffer holds `len` bytes, and the caller vouches for `to`.
-            unsafe { copy(self.unread().as_ptr(), to, len) };
+            unsafe {
+                copy(from, to, body);
+                // The tail may also announce an earlier WRITE.
+                fence(Release);
+                copy(from.add(body), to.add(body), len - body);
+            }
             self.consume(len);
             return Ok(len);
         }

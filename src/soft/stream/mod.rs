@@ -12,7 +12,10 @@ mod output;
 pub(super) use hub::{Hub, Line};
 pub(super) use outgoing::Outgoing;
 #[cfg(any(test, fuzzing))]
-pub(super) use {hub::End, incoming::Incoming};
+pub(super) use {
+    hub::{End, PeerState},
+    incoming::Incoming,
+};
 
 fn last_errno() -> rustix::io::Errno {
     rustix::io::Errno::from_io_error(&std::io::Error::last_os_error())

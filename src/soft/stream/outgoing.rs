@@ -13,7 +13,7 @@ use rustix::net::{Shutdown, shutdown, sockopt};
 use zerocopy::IntoBytes;
 
 use super::frame::{ASK, Extension, Header, Reply};
-use super::hub::{End, Hub, Line};
+use super::hub::{End, Hub, Line, PeerState};
 use super::input::Input;
 use super::output::{Lender, Output};
 use crate::soft::peer::Peer;
@@ -268,17 +268,20 @@ impl Outgoing {
     /// After [`stop_sending`](Self::stop_sending), waits for the peer to finish what it has got, so
     /// that nothing lands later. The rest is reported as flushed.
     pub fn close(&self, wait: Wait) {
-        let mut state = lock(&self.state);
-        while let Some(line) = state.line.clone().filter(|_| state.settled < state.posted) {
-            state.input.start_turn(true);
-            if self.read_replies(&mut state, &line).is_err() || wait.expired() {
-                break;
-            }
-            if state.settled < state.posted && sleep_on([line.as_fd()], wait).is_err() {
-                break;
-            }
+        loop {
+            let mut state = lock(&self.state);
+            let line = state.line.clone().filter(|line| {
+                state.input.start_turn(true);
+                state.settled < state.posted && self.read_replies(&mut state, line).is_ok()
+            });
+            let Some(line) = line.filter(|_| state.settled < state.posted && !wait.expired())
+            else {
+                return self.end(&mut state, FLUSHED);
+            };
+            drop(state);
+            // Briefly, as the service thread may read the reply first.
+            let _ = sleep_on([line.as_fd()], wait.at_most(Duration::from_millis(1)).into());
         }
-        self.end(&mut state, FLUSHED);
     }
 
     /// After this, no memory of the requests is touched.
@@ -312,11 +315,11 @@ impl Outgoing {
 }
 
 impl End for Outgoing {
-    fn serve(&self, hung_up: bool) -> bool {
+    fn serve(&self, peer: PeerState) -> bool {
         let mut state = lock(&self.state);
         let Some(line) = state.line.clone() else { return false };
         let settled = state.settled;
-        state.input.start_turn(hung_up);
+        state.input.start_turn(peer != PeerState::Open);
         if let Err(error) = self.read_replies(&mut state, &line) {
             tracing::debug!(%error, "a stream to a peer has ended");
             self.end(&mut state, NO_ANSWER);
