@@ -335,17 +335,19 @@ impl Courier {
         let (first, mut is_broken) = (self.first_number, false);
         while let Some(mut pull) = self.pulls.pop_front_if(|pull| pull.missing == 0 || has_stopped)
         {
+            // Before the receipt, which may take completions and look their pulls up.
+            let number = self.first_number;
+            self.first_number += 1;
+            self.first_uncut = self.first_uncut.saturating_sub(1);
             is_broken |= pull.missing > 0;
             pull.leases.end(&mut pull.parts);
             if !is_broken {
                 self.acknowledge(pull.offer.slot);
             } else if self.is_blind {
                 self.withheld.push(std::mem::take(&mut pull.parts));
-            } else if self.job.take_if(|job| job.pull == self.first_number).is_some() {
+            } else if self.job.take_if(|job| job.pull == number).is_some() {
                 pull.parts.iter_mut().for_each(Part::move_out_of_reach);
             }
-            self.first_number += 1;
-            self.first_uncut = self.first_uncut.saturating_sub(1);
             let result = self.failure.clone().filter(|_| is_broken).map_or(Ok(()), Err);
             match (pull.tag, pull.parts) {
                 (Some(tag), parts) => {
