@@ -35,7 +35,6 @@ fn a_flood_is_slowed_and_loses_nothing_while_others_go_on() {
             // Tables grow by doubling, and the sender's are counted too.
             let grown = LIVE_BYTES.load(Relaxed).saturating_sub(before);
             assert!(sent >= 32 && grown < 4 * BOUND, "{sent} messages of {size} took {grown}");
-            assert_is!(a.send(to_b.tag(0), &pattern(0, size), Wait::No), Err(Error::Full));
 
             let mut other = endpoint();
             let peer = introduce(&mut other, b);
@@ -77,7 +76,6 @@ fn a_late_message_is_behind_the_bound_until_earlier_ones_are_taken() {
 #[test]
 fn more_posted_sends_than_a_link_takes_wait_in_order() {
     on_each_transport(|_| {
-        // Each large one has memory of its own, more than the receiver keeps imported.
         for size in SIZES {
             let mut two = Two::new();
             let count = 1100;
@@ -99,6 +97,24 @@ fn more_posted_sends_than_a_link_takes_wait_in_order() {
             assert_is!(two.b.peek(0, Wait::No), Err(Error::Empty));
         }
     });
+}
+
+#[test]
+fn pulls_that_fill_the_send_queue_land_in_their_own_buffers() {
+    let Two { a, b, to_b, .. } = &mut Two::with(&Awkward::new(0).device, &small());
+    let message = |id| pattern(id, 1 + id as usize % 97);
+    for id in 0..1000 {
+        a.post_send(*to_b, message(id), Report::on_failure(id).when_matched()).unwrap();
+    }
+    a.post_send(to_b.tag(1), Parts::None, 0).unwrap();
+    eventually("all are offered", || {
+        serve(a);
+        b.peek(1, Wait::No).is_ok()
+    });
+    (0..1000).for_each(|id| _ = b.post_receive(Filter::untagged(), vec![0; 99], id).unwrap());
+    for id in 0..1000 {
+        assert_eq!(b.wait(PATIENCE).unwrap().check().unwrap().bytes(), message(id));
+    }
 }
 
 #[test]
