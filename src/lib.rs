@@ -43,4 +43,12 @@ pub mod fuzz {
     pub fn device(bytes: &[u8]) {
         crate::soft::fuzz::fuzz(bytes);
     }
+
+    pub fn descriptors(bytes: &[u8]) {
+        crate::urma::fuzz::fuzz(bytes);
+    }
+
+    pub fn link(bytes: &[u8]) {
+        crate::link::fuzz::fuzz(bytes);
+    }
 }
