@@ -302,23 +302,29 @@ fn memory_that_cannot_be_unregistered_is_never_freed_or_handed_back() {
 #[test]
 fn a_dropped_segment_lasts_exactly_as_long_as_the_requests_that_name_it() {
     let awkward = Awkward::new(0);
-    let Pair { mut near, far: _far, target, remote } = Pair::new(&awkward.device);
-    let mut second = jetty_with(&near.context, |_| {});
-    let (done, busy) = (Region::owning(vec![0_u8; 8]), Region::owning(vec![0_u8; 8]));
-    let [first, last] =
-        [&done, &busy].map(|it| Segment::register(&near.context, it, Access::Local).unwrap());
-    near.complete(Request::write(&target, first.range(0..8), &remote, 0)).check().unwrap();
-    awkward.pause(true);
-    near.jetty.post(Request::write(&target, last.range(0..8), &remote, 0)).unwrap();
-    second.post(Request::write(&target, &[last.range(0..8)][..], &remote, 0)).unwrap();
-    drop((first, last));
-    done.into_owner::<Vec<u8>>().unwrap();
-    awkward.pause(false);
-    near.sent().check().unwrap();
-    let busy = busy.into_owner::<Vec<u8>>().expect_err("the second queue still names it");
-    second.wait(PATIENCE).unwrap().check().unwrap();
-    let busy = busy.into_owner::<Box<[u8]>>().expect_err("that is not its type");
-    busy.into_owner::<Vec<u8>>().unwrap();
+    let Pair { near, far: _far, target, remote } = Pair::new(&awkward.device);
+    let second = jetty_with(&near.context, |_| {});
+    let mut jetties = [near.jetty, second];
+    let register = || {
+        let region = Region::owning(vec![0_u8; 8]);
+        (Segment::register(&near.context, &region, Access::Local).unwrap(), region)
+    };
+    for order in [[0, 1], [1, 0]] {
+        let ((first, done), (last, busy)) = (register(), register());
+        jetties[0].post(Request::write(&target, first.range(0..8), &remote, 0)).unwrap();
+        jetties[0].wait(PATIENCE).unwrap().check().unwrap();
+        awkward.pause(true);
+        jetties[0].post(Request::write(&target, last.range(0..8), &remote, 0)).unwrap();
+        jetties[1].post(Request::write(&target, &[last.range(0..8)][..], &remote, 0)).unwrap();
+        drop((first, last));
+        done.into_owner::<Vec<u8>>().unwrap();
+        awkward.pause(false);
+        jetties[order[0]].wait(PATIENCE).unwrap().check().unwrap();
+        let busy = busy.into_owner::<Vec<u8>>().expect_err("the other queue still names it");
+        jetties[order[1]].wait(PATIENCE).unwrap().check().unwrap();
+        let busy = busy.into_owner::<Box<[u8]>>().expect_err("that is not its type");
+        busy.into_owner::<Vec<u8>>().unwrap();
+    }
 }
 
 #[test]
