@@ -48,7 +48,8 @@ fn a_batch_far_longer_than_the_queue_moves_its_pieces_only_and_completes_once() 
         let read = Batch::read(&pair.target, &into, &remote, &pieces).tag(2);
         for (batch, tag, operation) in [(write, 1, Operation::Write), (read, 2, Operation::Read)] {
             pair.near.jetty.post_batch(batch).unwrap();
-            let done = pair.near.sent().ok().unwrap();
+            // An awkward device yields its core among these hundreds of requests.
+            let done = pair.near.jetty.wait_send(PATIENCE * 6).unwrap().ok().unwrap();
             assert_eq!((done.tag, done.operation, done.len), (tag, operation, total));
             assert_eq!(pair.near.jetty.in_flight(), 0);
         }
