@@ -61,7 +61,8 @@ impl SharedBuffer {
     /// Moves the bytes to memory that no peer has been told of, and unregisters the old.
     fn move_out_of_reach(&mut self) -> Result<()> {
         let mut fresh = Lendable::new(&self.context, self.capacity(), self.access)?;
-        fresh.bytes_mut(0, self.len).copy_from_slice(self);
+        // Not through a slice, as the peer may still be writing.
+        self.memory().segment().read(0, fresh.bytes_mut(0, self.len))?;
         self.memory = Some(fresh);
         Ok(())
     }
@@ -128,7 +129,9 @@ impl Part {
             && buffer.move_out_of_reach().is_err()
         {
             buffer.retire();
-            *self = Self::Vec(buffer.to_vec());
+            let mut copy = vec![0; buffer.len];
+            buffer.memory().segment().read(0, &mut copy).expect("its length is within it");
+            *self = Self::Vec(copy);
         }
     }
 }

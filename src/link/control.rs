@@ -80,8 +80,8 @@ pub(super) enum FromInlet {
     Room(u64),
     /// The slots of offers that the receiver is done with, from the receipt with this number on.
     Receipts(u64, Vec<u16>),
-    /// The receiver waits for the sender's share of a large message.
-    NeedHelp,
+    /// The receiver waits for the sender's share of a large message: the job with this number.
+    NeedHelp(u64),
     /// Where the published frames end.
     Resume(u64),
     /// The receiver closes, at this position.
@@ -123,7 +123,7 @@ impl Control {
                 FromInlet::Receipts(first, slots) => {
                     (17, *first, slots.iter().flat_map(|slot| slot.to_le_bytes()).collect())
                 }
-                FromInlet::NeedHelp => (18, 0, Vec::new()),
+                FromInlet::NeedHelp(job) => (18, *job, Vec::new()),
                 FromInlet::Resume(position) => (19, *position, Vec::new()),
                 FromInlet::Bye(position) => (20, *position, Vec::new()),
             },
@@ -185,7 +185,7 @@ impl Control {
                 let slots = slots.iter().copied().map(u16::from_le_bytes).collect();
                 Self::ToOutlet(FromInlet::Receipts(number, slots))
             }
-            18 => Self::ToOutlet(FromInlet::NeedHelp),
+            18 => Self::ToOutlet(FromInlet::NeedHelp(number)),
             19 => Self::ToOutlet(FromInlet::Resume(number)),
             20 => Self::ToOutlet(FromInlet::Bye(number)),
             21 => Self::ToInlet(FromOutlet::Helped),

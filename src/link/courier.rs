@@ -297,6 +297,11 @@ impl Courier {
                 Ok(Some(completion)) if completion.operation == Operation::Read => {
                     completion.status
                 }
+                // That may have been the job, which the sender would then never do.
+                Ok(Some(write)) if write.status != Status::SUCCESS && self.job.is_some() => {
+                    self.fail(urma::Error::Failed(write.status).into());
+                    continue;
+                }
                 Ok(Some(_)) => continue,
                 Ok(None) => break,
                 Err(error) => {

@@ -4,6 +4,7 @@
 //! the back. A sender that is not in the library leaves the job to its agent, which is slow, so the
 //! receiver then asks less often.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
@@ -69,7 +70,7 @@ impl Asker {
     pub fn wait(&mut self, now: bool, wire: &Wire) {
         let late = now || self.idle_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
         if late && !std::mem::replace(&mut self.has_turned_to_agent, true) {
-            wire.send(&FromInlet::NeedHelp.into());
+            wire.send(&FromInlet::NeedHelp(self.jobs).into());
         }
     }
 
@@ -93,6 +94,7 @@ pub(super) struct Helper {
     pub lane: RemoteSegment,
     pub helped_word: usize,
     pub feedback: Segment,
+    pub wire: Arc<Wire>,
     pub imports: Imports,
     /// By slot: the segment of each open offer that jobs may name, and its range there.
     pub sources: Vec<Option<(Segment, usize, usize)>>,
@@ -116,6 +118,9 @@ impl Helper {
             if completion.operation == Operation::Write && completion.tag == 1 {
                 self.is_busy = false;
                 self.report(completion.status == Status::SUCCESS)?;
+            } else {
+                // Without the report the receiver would wait for ever.
+                completion.check().inspect_err(|_| self.wire.shut_down())?;
             }
         }
         Ok(())

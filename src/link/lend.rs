@@ -3,7 +3,9 @@
 //! They are sound because these segments and their descriptors never leave `link`, and the link
 //! borrows only bytes that no request stores into: in a lane, frames that are published and not yet
 //! given back; elsewhere, bytes whose READ has completed or that are not yet offered. A connected
-//! peer is trusted not to rewrite what it has published.
+//! peer is trusted not to rewrite what it has published. One that has been offered a `SharedBuffer`,
+//! or given a job in one, keeps the token to read and write it, and is trusted not to use that after
+//! the transfer.
 
 use std::slice;
 use std::sync::atomic::AtomicU64;

@@ -85,6 +85,7 @@ impl OutletDraft {
             lane: route.lane.clone(),
             helped_word: geometry.helped_word(),
             feedback: self.feedback.segment().clone(),
+            wire: wire.clone(),
             imports: Imports::new(context, task),
             sources: Vec::new(),
             job: 0,

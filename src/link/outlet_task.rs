@@ -55,8 +55,8 @@ pub(super) struct OutletTask {
     /// What the messages of this turn have said.
     sleeps_at: Option<u64>,
     resume_at: Option<u64>,
-    /// Whether the receiver waits to hear that its job is done.
-    owes_help: bool,
+    /// The job whose end the receiver waits to hear of. It may not have landed yet.
+    owed_job: Option<u64>,
     last_progress: u64,
     pace: Pace,
 }
@@ -70,7 +70,7 @@ impl OutletTask {
             replacement: None,
             sleeps_at: None,
             resume_at: None,
-            owes_help: false,
+            owed_job: None,
             last_progress: 0,
             pace: Pace::default(),
         }
@@ -86,11 +86,11 @@ impl OutletTask {
     /// True if a poll would find something new.
     pub fn handle(&mut self, message: FromInlet) -> Result<bool> {
         let shared = &self.shared;
-        let is_news = !matches!(message, FromInlet::Sleeping(_) | FromInlet::NeedHelp);
+        let is_news = !matches!(message, FromInlet::Sleeping(_) | FromInlet::NeedHelp(_));
         match message {
             FromInlet::Sleeping(position) => self.sleeps_at = Some(position),
             FromInlet::Resume(position) => self.resume_at = Some(position),
-            FromInlet::NeedHelp => self.owes_help = true,
+            FromInlet::NeedHelp(job) => self.owed_job = Some(job),
             FromInlet::Room(position) => _ = shared.head.fetch_max(position, Release),
             FromInlet::Receipts(first, slots) => {
                 let mut receipts = lock(&shared.receipts);
@@ -121,12 +121,12 @@ impl OutletTask {
 
     fn help(&mut self) -> Result<Option<Duration>> {
         let mut helper = lock(&self.shared.helper);
-        if self.owes_help {
+        if let Some(job) = self.owed_job {
             helper.step()?;
-            if helper.is_busy {
+            if helper.is_busy || helper.job < job {
                 return Ok(Some(self.pace.next(false)));
             }
-            self.owes_help = false;
+            self.owed_job = None;
             self.shared.wire.send(&FromOutlet::Helped.into());
         }
         Ok(helper.imports.sweep())
