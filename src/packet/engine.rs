@@ -146,6 +146,9 @@ impl Engine {
     }
 
     pub fn stop(&self) {
+        if self.is_forked() {
+            return;
+        }
         let is_live = self.host.is_some();
         if is_live {
             self.rules().stop();

@@ -117,6 +117,7 @@ impl Port {
 
     /// Stops reading, even from a silent pipe, and leaves all further traffic to the kernel. Each
     /// queue delivers what had arrived and then reports the end of the stream; blocked receives wake.
+    /// In a forked child it does nothing.
     pub fn stop(&self) {
         self.engine.stop();
     }

@@ -277,11 +277,23 @@ fn assert_agreement(on_live: impl Fn(&Case) -> Fate) {
 }
 
 fn agrees_with_a_capture(backend: Backend) {
-    let lab = Lab::new();
+    agrees_on(&Lab::new(), backend);
+}
+
+/// The XDP program reads headers in another way where a frame may span several buffers.
+#[test]
+#[ignore = "needs root, for a network namespace"]
+fn xdp_agrees_with_a_capture_on_a_jumbo_link() {
+    agrees_on(&Lab::with("mtu 9000"), Backend::Xdp);
+}
+
+fn agrees_on(lab: &Lab, backend: Backend) {
     crate::stay_on_one_cpu();
     let wire = lab.wire();
     assert_agreement(|case| {
-        case.on_live(&near(backend).depth(2048).open().unwrap(), |frame| wire.send(frame))
+        case.on_live(&near(backend).depth(2048).slot_size(1024).open().unwrap(), |frame| {
+            wire.send(frame)
+        })
     });
 }
 

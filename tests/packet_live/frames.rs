@@ -17,6 +17,7 @@ on_both!(
     frames_have_their_number_time_and_length,
     stripped_vlan_tags_are_put_back,
     jumbo_frames_arrive_whole,
+    rules_see_headers_beyond_the_first_buffer,
     every_hardware_queue_is_served,
     a_local_senders_datagrams_are_whole_and_checksummed,
     the_hosts_own_frames_are_not_received,
@@ -95,7 +96,12 @@ fn frames_have_their_number_time_and_length(backend: Backend) {
 }
 
 fn stripped_vlan_tags_are_put_back(backend: Backend) {
-    let lab = Lab::new();
+    for mtu in ["mtu 1500", "mtu 9000"] {
+        check_stripped_tags(&Lab::with(mtu), backend);
+    }
+}
+
+fn check_stripped_tags(lab: &Lab, backend: Backend) {
     // A bridge takes the outer tag out of a frame, and veth carries it beside the frame.
     let wire = lab.far.run(|| {
         shell("ip link add bridge0 type bridge mcast_snooping 0; ip link add in type veth peer name out");
@@ -129,6 +135,25 @@ fn jumbo_frames_arrive_whole(backend: Backend) {
         wire.send(&frame);
         assert!(receive(&mut queue, 1) == [frame], "{len} bytes");
     }
+}
+
+/// On a jumbo link, some NICs put nothing at all in the first buffer.
+fn rules_see_headers_beyond_the_first_buffer(backend: Backend) {
+    const DESTINATION_OPTIONS: u8 = 60;
+    let lab = Lab::with("mtu 9000");
+    let port = near(backend).depth(64).open().unwrap();
+    let mut queue = queue_for(&port, Match::udp6().dst_port(9));
+    let [src, dst] = ["[fd00::1]:7", "[fd00::2]:9"].map(|it| it.parse().unwrap());
+    let mut packet = ip_packet(UDP, src, dst, b"far in");
+    for _ in 0..3 {
+        let longest_header = [packet[6], u8::MAX].into_iter().chain([0; 2046]);
+        packet.splice(40..40, longest_header);
+        (packet[4], packet[6]) = (packet[4] + 8, DESTINATION_OPTIONS);
+    }
+    let frame = ethernet(&[], 0x86dd, &packet);
+    lab.wire().send(&frame);
+    assert_eq!(settled(&port, 1).passed, 0);
+    assert!(receive(&mut queue, 1) == [frame]);
 }
 
 fn every_hardware_queue_is_served(backend: Backend) {

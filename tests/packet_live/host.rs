@@ -8,12 +8,14 @@ use std::{env, io};
 use wharfage::packet::{Action, Backend, FlowPipe, Match};
 
 use crate::lab::{Lab, NEAR, PATIENCE, eventually, shell};
+use crate::packet_support::udp4;
 use crate::{near, on_both, queue_for, receive};
 
 on_both!(
     ping_works_meanwhile,
     the_kernel_gets_what_the_back_end_leaves_it,
-    nothing_stays_after_a_drop
+    nothing_stays_after_a_drop,
+    a_forked_child_cannot_stop_its_parents_port,
 );
 
 const GROUP: Ipv4Addr = Ipv4Addr::new(239, 1, 2, 3);
@@ -80,6 +82,23 @@ fn nothing_stays_after_a_drop(backend: Backend) {
     eventually("the traces to go", || (traces() == [false; 3]).then_some(()));
     let _plain = near(backend).open().unwrap();
     assert_eq!(traces(), [backend == Backend::Xdp, false, false]);
+}
+
+fn a_forked_child_cannot_stop_its_parents_port(backend: Backend) {
+    let lab = Lab::new();
+    let port = near(backend).open().unwrap();
+    let mut queue = queue_for(&port, Match::any());
+    // SAFETY: the child only stops the port, which there takes no lock, and exits.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            port.stop();
+            libc::_exit(0);
+        }
+        assert_eq!(libc::waitpid(child, std::ptr::null_mut(), 0), child);
+    }
+    lab.wire().send(&udp4(1, 2));
+    assert_eq!(receive(&mut queue, 1), [udp4(1, 2)]);
 }
 
 #[test]

@@ -2,13 +2,11 @@
 //! another namespace.
 
 use std::io;
-use std::os::fd::OwnedFd;
 
-use rustix::io::retry_on_intr;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketType};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Trying, sys};
+use super::Trying;
+use super::netlink::{Netlink, attributes};
 use crate::packet::{Error, LinkType, Result};
 
 /// What a frame may have beyond the MTU: the Ethernet header and two VLAN tags.
@@ -19,18 +17,6 @@ const IFLA_XDP_ATTACHED: u16 = 2;
 const RX_OVER_ERRORS: usize = 11;
 const RX_FIFO_ERRORS: usize = 14;
 const RX_MISSED_ERRORS: usize = 15;
-/// Netlink sends no longer datagram for a link.
-const REPLY_LEN: usize = 32 * 1024;
-
-/// `nlmsghdr`.
-#[derive(Default, FromBytes, Immutable, IntoBytes)]
-#[repr(C)]
-struct Header {
-    len: u32,
-    kind: u16,
-    flags: u16,
-    sequence_and_port: [u32; 2],
-}
 
 /// `ifinfomsg`.
 #[derive(Default, FromBytes, Immutable, IntoBytes)]
@@ -64,12 +50,22 @@ pub(in crate::packet) struct Interface {
 
 impl Interface {
     pub fn find(name: &str) -> Result<Self> {
-        let all = Netlink::open().and_then(|it| it.links(None)).trying_to("list the interfaces")?;
+        let all = Netlink::open()
+            .and_then(|mut it| links(&mut it, None))
+            .trying_to("list the interfaces")?;
         let is_it = |it: &&Self| it.name == name || it.other_names.iter().any(|it| it == name);
         all.iter().find(is_it).cloned().ok_or_else(|| Error::UnknownInterface {
             name: name.into(),
             known: all.into_iter().map(|interface| interface.name).collect(),
         })
+    }
+
+    /// `None` if the interface is gone.
+    pub(super) fn look_up(netlink: &mut Netlink, index: u32) -> Result<Option<Self>> {
+        match links(netlink, Some(index)) {
+            Err(cause) if cause.raw_os_error() == Some(libc::ENODEV) => Ok(None),
+            links => Ok(links.trying_to("read the state of the interface")?.pop()),
+        }
     }
 
     pub fn check_up(&self) -> Result<()> {
@@ -129,64 +125,8 @@ impl Interface {
     }
 }
 
-fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    std::iter::from_fn(move || {
-        let ([len, kind], _) = <[u16; 2]>::read_from_prefix(bytes).ok()?;
-        let value = bytes.get(4..len.into())?;
-        bytes = bytes.get(usize::from(len).next_multiple_of(4)..).unwrap_or_default();
-        Some((kind & libc::NLA_TYPE_MASK as u16, value))
-    })
-}
-
-/// A way to ask about the interfaces of the namespace that it was opened in, from any thread.
-pub(super) struct Netlink(OwnedFd);
-
-impl Netlink {
-    pub fn open() -> io::Result<Self> {
-        sys::socket(AddressFamily::NETLINK, SocketType::RAW).map(Self)
-    }
-
-    /// `None` if the interface is gone.
-    pub fn look_up(&mut self, index: u32) -> Result<Option<Interface>> {
-        match self.links(Some(index)) {
-            Err(cause) if cause.raw_os_error() == Some(libc::ENODEV) => Ok(None),
-            links => Ok(links.trying_to("read the state of the interface")?.pop()),
-        }
-    }
-
-    /// One interface, or all.
-    fn links(&self, index: Option<u32>) -> io::Result<Vec<Interface>> {
-        let header = Header {
-            len: (size_of::<Header>() + size_of::<LinkHeader>()) as u32,
-            kind: libc::RTM_GETLINK,
-            flags: (libc::NLM_F_REQUEST | if index.is_none() { libc::NLM_F_DUMP } else { 0 })
-                as u16,
-            ..Header::default()
-        };
-        let link = LinkHeader { index: index.unwrap_or(0), ..LinkHeader::default() };
-        net::send(&self.0, &[header.as_bytes(), link.as_bytes()].concat(), SendFlags::empty())?;
-
-        let (mut links, mut reply) = (Vec::new(), vec![0; REPLY_LEN]);
-        let malformed = || io::Error::other("the kernel's reply is malformed");
-        loop {
-            let (len, _) =
-                retry_on_intr(|| net::recv(&self.0, &mut reply[..], RecvFlags::empty()))?;
-            let mut rest = &reply[..len];
-            while let Ok((header, _)) = Header::read_from_prefix(rest) {
-                let end = header.len as usize;
-                let body = rest.get(size_of::<Header>()..end).ok_or_else(malformed)?;
-                rest = rest.get(end.next_multiple_of(4)..).unwrap_or_default();
-                if let libc::NLMSG_DONE | libc::NLMSG_ERROR = header.kind.into() {
-                    return match i32::read_from_prefix(body) {
-                        Ok((code @ ..0, _)) => Err(io::Error::from_raw_os_error(-code)),
-                        _ => Ok(links),
-                    };
-                }
-                links.push(Interface::parse(body).ok_or_else(malformed)?);
-            }
-            if index.is_some() {
-                return Ok(links);
-            }
-        }
-    }
+/// One interface, or all.
+fn links(netlink: &mut Netlink, index: Option<u32>) -> io::Result<Vec<Interface>> {
+    let link = LinkHeader { index: index.unwrap_or(0), ..LinkHeader::default() };
+    netlink.ask(libc::RTM_GETLINK, index.is_none(), link.as_bytes(), Interface::parse)
 }

@@ -2,6 +2,7 @@
 
 mod host;
 mod interface;
+mod netlink;
 mod offloads;
 #[allow(unsafe_code)]
 mod socket;

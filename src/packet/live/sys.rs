@@ -97,33 +97,29 @@ fn storage(address: IpAddr) -> libc::sockaddr_storage {
     unsafe { std::mem::transmute(bytes) }
 }
 
-/// The `ethtool` commands that we use. None moves more than nine words.
+/// The `ethtool` queries that we use. None moves more than nine words.
 #[derive(Clone, Copy)]
 pub enum Ethtool {
-    GetFlags = 0x25,
-    SetFlags = 0x26,
-    GetChannels = 0x3c,
+    Rings = 0x10,
+    /// The first 32 only.
+    Features = 0x3a,
+    Channels = 0x3c,
 }
 
-/// Runs a command on an interface of the socket's namespace, and returns the words that follow the
+/// Asks about an interface of this thread's namespace, and returns the words that follow the
 /// command in its structure.
-pub fn ethtool(
-    socket: impl AsFd,
-    name: &str,
-    command: Ethtool,
-    value: u32,
-) -> io::Result<[u32; 8]> {
-    let mut words = [command as u32, value, 0, 0, 0, 0, 0, 0, 0];
+pub fn ethtool(name: &str, query: Ethtool) -> io::Result<[u32; 8]> {
+    const BLOCKS_OF_FEATURES: u32 = 1;
+    let socket = socket(AddressFamily::INET, SocketType::DGRAM)?;
+    let mut words = [query as u32, BLOCKS_OF_FEATURES, 0, 0, 0, 0, 0, 0, 0];
     // SAFETY: zeroes are valid in an `ifreq`.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     for (to, from) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
         *to = from as libc::c_char;
     }
     request.ifr_ifru.ifru_data = words.as_mut_ptr().cast();
-    // SAFETY: `words` has room for the structure of every `Ethtool` command.
-    checked(unsafe {
-        libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCETHTOOL as _, &mut request)
-    })?;
+    // SAFETY: `words` has room for the structure of every `Ethtool` query.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request) })?;
     let [_, rest @ ..] = words;
     Ok(rest)
 }

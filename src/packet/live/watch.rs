@@ -8,7 +8,7 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketType};
 
-use super::interface::Netlink;
+use super::netlink::Netlink;
 use super::{Interface, Trying, sys};
 use crate::packet::backend::Interrupt;
 use crate::packet::{Error, Result};
@@ -64,7 +64,7 @@ impl Sleeper {
         while let Ok(_) | Err(Errno::NOBUFS) =
             net::recv(&self.news, &mut [0; 1], RecvFlags::DONTWAIT)
         {}
-        let Some(now) = self.netlink.look_up(self.interface.index)? else {
+        let Some(now) = Interface::look_up(&mut self.netlink, self.interface.index)? else {
             return Err(Error::InterfaceGone(self.interface.name.clone()));
         };
         match (self.interface.check_up(), now.check_up()) {
@@ -94,7 +94,7 @@ impl NicLosses {
 
     pub fn total(&mut self) -> Result<u64> {
         if let Some(netlink) = &mut self.netlink
-            && let Some(Interface { missed, .. }) = netlink.look_up(self.index)?
+            && let Some(Interface { missed, .. }) = Interface::look_up(netlink, self.index)?
         {
             // Some drivers start again from 0 when the link is reset.
             self.total += missed.checked_sub(self.last_reading).unwrap_or(missed);

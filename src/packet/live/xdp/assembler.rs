@@ -60,6 +60,7 @@ pub enum Helper {
     AdjustHead = 44,
     RedirectMap = 51,
     BufferLen = 188,
+    LoadBytes = 189,
 }
 
 #[derive(Clone, Copy)]

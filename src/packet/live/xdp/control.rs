@@ -8,7 +8,6 @@ use rustix::net::sockopt;
 
 use super::bpf::Attachment;
 use super::tables::{Tables, Total};
-use super::vlan::Unstripped;
 use crate::packet::backend::{Offload, Row};
 use crate::packet::key::Field;
 use crate::packet::live::Trying;
@@ -18,8 +17,8 @@ use crate::packet::{Action, Backend, Counters, Error, PipeId, PortStats, Result,
 pub struct Control {
     /// `None` once the port has stopped.
     pub attachment: Option<Attachment>,
-    /// An error says why the program cannot see VLAN tags.
-    pub tags: std::result::Result<Option<Unstripped>, String>,
+    /// The interface's name, if the program cannot see its VLAN tags.
+    pub hider_of_tags: Option<String>,
     pub tables: Tables,
     /// Empty once the port has stopped, so that another port can have the interface.
     pub sockets: Vec<Arc<OwnedFd>>,
@@ -51,9 +50,10 @@ impl Offload for Control {
     }
 
     fn add_rule(&mut self, row: &Row) -> Result<()> {
-        match &self.tags {
-            Err(reason) if row.pattern.mask.get(Field::HAS_VLAN) != 0 => {
-                Err(Error::Inexpressible { backend: Backend::Xdp, reason: reason.clone() })
+        match &self.hider_of_tags {
+            Some(name) if row.pattern.mask.get(Field::HAS_VLAN) != 0 => {
+                let reason = format!("{name} hides VLAN tags from XDP: use the socket back end");
+                Err(Error::Inexpressible { backend: Backend::Xdp, reason })
             }
             _ => self.tables.add(row),
         }
@@ -90,8 +90,5 @@ impl Offload for Control {
         }
         self.sockets.clear();
         self.nic.stop();
-        if let Ok(unstripped) = &mut self.tags {
-            *unstripped = None;
-        }
     }
 }

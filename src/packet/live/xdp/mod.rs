@@ -8,6 +8,7 @@ mod assembler;
 #[allow(unsafe_code)]
 mod bpf;
 mod control;
+mod layout;
 mod program;
 #[allow(unsafe_code)]
 mod ring;
@@ -17,39 +18,25 @@ mod vlan;
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
-use std::time::Duration;
-use std::{io, thread};
 
 use rustix::io::Errno;
-use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags, XdpOptionsFlags};
-use rustix::net::{self, AddressFamily, SocketType, sockopt};
+use rustix::net::sockopt;
+use rustix::net::xdp::XdpOptionsFlags;
 use rustix::thread::CapabilitySet;
 
 use self::bpf::{Attachment, Map, MapKind, Mode};
 use self::control::Control;
+use self::layout::{Frames, Layout};
 use self::program::Program;
-use self::ring::{HEADROOM, Ring};
 use self::source::Rings;
 use self::tables::Tables;
-use self::vlan::Unstripped;
 use super::sys::{self, Ethtool};
 use super::watch::{NicLosses, Sleeper};
 use super::{Interface, Trying};
-use crate::Wait;
 use crate::packet::backend::Parts;
 use crate::packet::{Error, LinkType, Result};
 
 const CAPABILITIES: &str = "cap_net_raw,cap_net_admin,cap_bpf,cap_perfmon,cap_ipc_lock";
-
-/// The only sizes that AF_XDP takes on every machine.
-const SMALL_CHUNK: usize = 2048;
-const LARGE_CHUNK: usize = 4096;
-/// Drivers keep the end of a page for themselves, so a longer frame may span several buffers.
-const LONGEST_IN_ONE_BUFFER: usize = 3500;
-/// The receive queues share the depth, but a NIC's own ring needs about this many chunks.
-const MIN_FRAMES_PER_QUEUE: usize = 2048;
-/// The kernel frees a queue some time after its last socket has closed.
-const QUEUE_RELEASE_WAIT: Duration = Duration::from_secs(5);
 
 pub(in crate::packet) fn open(
     interface: &Interface,
@@ -57,36 +44,33 @@ pub(in crate::packet) fn open(
     depth: usize,
 ) -> Result<Parts> {
     check(interface)?;
-    let counted_queues = count_queues(interface);
-    let queues = counted_queues.unwrap_or(interface.max_queues).max(1);
-    let layout = Layout::new(interface, slot_size, depth, queues as usize);
-
     let is_veth = interface.kind.as_deref() == Some("veth");
+    let frames = Frames::new(interface, slot_size);
+    let max_queues = interface.max_queues.max(count_queues(interface).unwrap_or(1));
 
     const WHAT: &str = "create the XDP program's maps";
-    let tables = Tables::new(queues as usize).privileged_to(WHAT, CAPABILITIES)?;
-    let sockets = Map::new(MapKind::Sockets, 4, 4, queues as usize).trying_to(WHAT)?;
+    let tables = Tables::new(max_queues as usize).privileged_to(WHAT, CAPABILITIES)?;
+    let sockets = Map::new(MapKind::Sockets, 4, 4, max_queues as usize).trying_to(WHAT)?;
     let mut program = Program {
         tables: &tables,
         sockets: &sockets,
-        longest_frame: layout.longest_frame,
-        has_fragments: layout.has_fragments,
-        stripped_tag: None,
-        // A driver polls each of its queues on one CPU at a time, but a tap or a bond does not.
-        owns_row: (is_veth || interface.kind.is_none()) && queues as usize <= tables.rows,
+        longest_frame: frames.longest,
+        has_fragments: frames.has_fragments,
+        // A tag is put back in the first buffer, which a NIC may leave empty if there are several.
+        stripped_tag: vlan::stripped_tag(interface).filter(|_| is_veth || !frames.has_fragments),
+        // A driver polls each of its queues on one CPU at a time, but a tap does not.
+        owns_row: (is_veth || interface.kind.is_none()) && max_queues as usize <= tables.rows,
     };
-    // On veth it is the sender that keeps a tag out of the frame, and only the driver can tell.
-    program.stripped_tag = is_veth.then(|| *vlan::STRIPPED_TAG).flatten();
-    let (attachment, mode) = attach(&mut program, interface)?;
-    let is_stacked = interface.kind.is_some() && (is_veth || mode == Mode::Generic);
-    let tags = match program.stripped_tag {
-        Some(_) => Ok(None),
-        None if is_stacked => Err("this kernel does not show them to XDP".into()),
-        None => Unstripped::new(interface).map_err(|cause| format!("it must strip them: {cause}")),
-    };
-    let tags = tags.map_err(|why| {
-        format!("VLAN tags on {} are hidden ({why}): use the socket back end", interface.name)
-    });
+    let Attached { attachment, mode, sees_tags } = attach(&mut program, interface)?;
+    if !sees_tags {
+        tracing::warn!(interface = interface.name, "frames will lack their outer VLAN tag");
+    }
+
+    // Only now, since some drivers change their queues to run a program.
+    let counted_queues = count_queues(interface);
+    let queues = counted_queues.unwrap_or(max_queues).min(max_queues);
+    let nic_ring = sys::ethtool(&interface.name, Ethtool::Rings).map_or(0, |[.., rx, _, _, _]| rx);
+    let layout = Layout::new(frames, depth, queues as usize, nic_ring as usize);
 
     let (sleeper, interrupt) = Sleeper::new(interface)?;
     let mut rings = Vec::new();
@@ -106,7 +90,7 @@ pub(in crate::packet) fn open(
 
     let control = Control {
         attachment: Some(attachment),
-        tags,
+        hider_of_tags: (!sees_tags).then(|| interface.name.clone()),
         tables,
         sockets: rings.iter().map(|ring| Arc::clone(&ring.socket)).collect(),
         ring_full: 0,
@@ -140,81 +124,42 @@ fn check(interface: &Interface) -> Result<()> {
 
 /// The receive queues in use, if the driver tells.
 fn count_queues(interface: &Interface) -> Option<u32> {
-    let socket = sys::socket(AddressFamily::INET, SocketType::DGRAM).ok()?;
-    let [.., receiving, _, _, combined] =
-        sys::ethtool(socket, &interface.name, Ethtool::GetChannels, 0).ok()?;
+    let [.., receiving, _, _, combined] = sys::ethtool(&interface.name, Ethtool::Channels).ok()?;
     Some(receiving + combined).filter(|&queues| queues > 0)
 }
 
+struct Attached {
+    attachment: Attachment,
+    mode: Mode,
+    sees_tags: bool,
+}
+
 /// Runs the program in the driver if that can be, and otherwise in the network stack.
-fn attach(program: &mut Program<'_>, interface: &Interface) -> Result<(Attachment, Mode)> {
-    let attempt = |program: &Program<'_>, mode| {
+fn attach(program: &mut Program<'_>, interface: &Interface) -> Result<Attached> {
+    let kind = interface.kind.as_deref();
+    let sees_tags = |program: &Program<'_>, mode| match (kind, mode) {
+        _ if program.stripped_tag.is_some() => Ok(true),
+        // Here it is the sender, or a device below, that keeps a tag out of the frame.
+        (Some("veth"), _) | (Some(_), Mode::Generic) => Ok(false),
+        (Some(_), Mode::Native) => Ok(true),
+        (None, _) => vlan::keeps_tags(interface),
+    };
+    let attempt = |program: &Program<'_>, mode, sees_tags| {
         let device = program.stripped_tag.map(|_| interface.index);
         let loaded = bpf::load(&program.assemble(), program.has_fragments, device)
             .privileged_to("load an XDP program", CAPABILITIES)?;
         let attachment = Attachment::new(loaded, interface.index, mode)
             .trying_to(&format!("attach an XDP program to {}", interface.name))?;
-        Ok((attachment, mode))
+        Ok(Attached { attachment, mode, sees_tags })
     };
-    attempt(program, Mode::Native).or_else(|cause: Error| {
+    let in_driver = match kind {
+        // It would run on the members, whose frames the bond's sockets discard uncounted.
+        Some("bond") => Err(Error::Unsupported("a bond has no AF_XDP in its driver".into())),
+        _ => attempt(program, Mode::Native, sees_tags(program, Mode::Native)?),
+    };
+    in_driver.or_else(|cause| {
         tracing::warn!(%cause, "XDP runs in the network stack, which is slower than in the driver");
         (program.stripped_tag, program.owns_row) = (None, false);
-        attempt(program, Mode::Generic)
+        attempt(program, Mode::Generic, sees_tags(program, Mode::Generic)?)
     })
-}
-
-/// How frames lie in each receive queue's memory.
-struct Layout {
-    chunks: usize,
-    chunk_len: usize,
-    longest_frame: usize,
-    has_fragments: bool,
-}
-
-impl Layout {
-    fn new(interface: &Interface, slot_size: usize, depth: usize, queues: usize) -> Self {
-        let has_fragments = interface.longest_frame() > LONGEST_IN_ONE_BUFFER;
-        let expected = slot_size.min(interface.longest_frame());
-        let chunk_len = if expected + HEADROOM <= SMALL_CHUNK { SMALL_CHUNK } else { LARGE_CHUNK };
-        let room = chunk_len - HEADROOM;
-        let frames = (depth / queues).max(depth.min(MIN_FRAMES_PER_QUEUE));
-        Self {
-            chunks: (frames * expected.div_ceil(room)).next_power_of_two(),
-            chunk_len,
-            longest_frame: if has_fragments { slot_size } else { slot_size.min(room) },
-            has_fragments,
-        }
-    }
-
-    fn new_ring(&self) -> Result<Ring> {
-        let ring = Ring::new(self.chunks, self.chunk_len);
-        let mebibytes = (self.chunks * self.chunk_len).div_ceil(1 << 20);
-        match ring.as_ref().map_err(io::Error::raw_os_error) {
-            Err(Some(libc::ENOBUFS)) => Err(Error::NotPermitted {
-                what: "lock more memory for frames than `ulimit -l` allows",
-                capabilities: CAPABILITIES,
-            }),
-            _ => ring.trying_to(&format!("set up an AF_XDP socket with {mebibytes} MiB")),
-        }
-    }
-
-    /// The kernel chooses zero-copy where the driver has it.
-    fn bind(
-        &self,
-        ring: &Ring,
-        interface: &Interface,
-        queue: u32,
-        mode: Mode,
-    ) -> rustix::io::Result<()> {
-        let mut flags = SocketAddrXdpFlags::empty();
-        flags.set(SocketAddrXdpFlags::XDP_COPY, mode == Mode::Generic);
-        flags.set(SocketAddrXdpFlags::XDP_USE_SG, self.has_fragments);
-        let give_up = Wait::For(QUEUE_RELEASE_WAIT).start();
-        loop {
-            match net::bind(&ring.socket, &SocketAddrXdp::new(flags, interface.index, queue)) {
-                Err(Errno::BUSY) if !give_up.expired() => thread::sleep(Duration::from_millis(2)),
-                bound => return bound,
-            }
-        }
-    }
 }

@@ -29,12 +29,17 @@ const PROBE: i16 = KEY - 8 * (WORDS as i16 + 1);
 const COUNTER: i16 = PROBE - 8;
 const TAG_TYPE: i16 = COUNTER - 8;
 const TAG_CONTROL: i16 = TAG_TYPE - 8;
+/// For frames in several buffers: a copy of the current header, and registers saved to make it.
+const HEADER_COPY: i16 = TAG_CONTROL - 40;
+const SAVED: i16 = HEADER_COPY - 16;
 
 const CONTEXT: Register = R6;
 /// While parsing: the next header, the end of the frame, the bytes left by the IP header's account,
 /// the type of the next header, and the key's first word.
 const CURSOR: Register = R7;
 const END: Register = R8;
+/// Where headers are copied, `CURSOR` is an offset, and this has the place of `END`.
+const COPY: Register = R8;
 const LEFT: Register = R9;
 const NEXT: Register = R4;
 const FIRST_WORD: Register = R5;
@@ -65,9 +70,14 @@ impl Program<'_> {
         a.mov(CONTEXT, R1).store(U64, STACK, TAG_TYPE, 0).store(U64, STACK, TAG_CONTROL, 0);
         if let Some(function) = self.stripped_tag {
             a.stack_address(R2, TAG_TYPE).stack_address(R3, TAG_CONTROL).call_kernel(function);
+            // Some drivers write a type before they find that there is no tag.
+            let [tagged] = a.labels();
+            a.truncate(R0).jump_if(R0, Equal, 0, tagged);
+            a.store(U64, STACK, TAG_TYPE, 0).place(tagged);
         }
         let [parsed] = a.labels();
-        Parser { a: &mut a, parsed }.frame();
+        let header = if self.has_fragments { COPY } else { CURSOR };
+        Parser { a: &mut a, parsed, copies: self.has_fragments, header }.frame();
         self.measure(&mut a);
         self.walk(&mut a);
         a.finish()
@@ -172,6 +182,10 @@ impl Program<'_> {
 struct Parser<'a> {
     a: &'a mut Assembler,
     parsed: Label,
+    /// A program reads only a frame's first buffer directly, and some drivers leave that empty.
+    copies: bool,
+    /// Points to the bytes that [`Self::need`] has found.
+    header: Register,
 }
 
 impl Parser<'_> {
@@ -179,7 +193,10 @@ impl Parser<'_> {
         for word in 1..WORDS {
             self.a.store(U64, STACK, key_word(word), 0);
         }
-        self.a.load(U32, CURSOR, CONTEXT, DATA).load(U32, END, CONTEXT, DATA_END);
+        match self.copies {
+            true => self.a.mov(CURSOR, 0).stack_address(COPY, HEADER_COPY).mov(NEXT, 0),
+            false => self.a.load(U32, CURSOR, CONTEXT, DATA).load(U32, END, CONTEXT, DATA_END),
+        };
         self.a.mov(FIRST_WORD, 0).mov(LEFT, UNLIMITED);
         self.ethernet();
 
@@ -197,10 +214,17 @@ impl Parser<'_> {
         self.a.place(self.parsed).store(U64, STACK, key_word(0), FIRST_WORD);
     }
 
-    /// Ends the parse unless `len` more bytes are there.
+    /// Ends the parse unless `len` more bytes are there. Destroys `R0` to `R3`.
     fn need(&mut self, len: i32) {
         self.a.jump_if(LEFT, SignedBelow, len, self.parsed);
-        self.a.mov(R1, CURSOR).add(R1, len).jump_if(R1, Above, END, self.parsed);
+        if !self.copies {
+            self.a.mov(R1, CURSOR).add(R1, len).jump_if(R1, Above, END, self.parsed);
+            return;
+        }
+        self.a.store(U64, STACK, SAVED, NEXT).store(U64, STACK, SAVED + 8, FIRST_WORD);
+        self.a.mov(R1, CONTEXT).mov(R2, CURSOR).mov(R3, COPY).mov(R4, len).call(Helper::LoadBytes);
+        self.a.load(U64, NEXT, STACK, SAVED).load(U64, FIRST_WORD, STACK, SAVED + 8);
+        self.a.jump_if(R0, NotEqual, 0, self.parsed);
     }
 
     /// Fills a field of the first word.
@@ -222,18 +246,18 @@ impl Parser<'_> {
     fn ethernet(&mut self) {
         let [in_band, outermost, payload] = self.a.labels();
         self.need(14);
-        self.a.load_big_endian(U16, NEXT, CURSOR, 12).add(CURSOR, 14);
+        self.a.load_big_endian(U16, NEXT, self.header, 12).add(CURSOR, 14);
         self.a.load(U16, R1, STACK, TAG_TYPE).jump_if(R1, Equal, 0, in_band);
         self.a.load(U16, R2, STACK, TAG_CONTROL).jump(outermost).place(in_band);
         self.expect_tag(payload);
         self.need(2);
-        self.a.load_big_endian(U16, R2, CURSOR, 0).place(outermost);
+        self.a.load_big_endian(U16, R2, self.header, 0).place(outermost);
         self.put(Field::VLAN, R2);
         self.put(Field::HAS_VLAN, 1);
         for _ in 0..MAX_TAGS {
             self.expect_tag(payload);
             self.need(4);
-            self.a.load_big_endian(U16, NEXT, CURSOR, 2).add(CURSOR, 4);
+            self.a.load_big_endian(U16, NEXT, self.header, 2).add(CURSOR, 4);
         }
         self.expect_tag(payload);
         self.a.jump(self.parsed).place(payload);
@@ -241,23 +265,26 @@ impl Parser<'_> {
 
     fn stated_len(&mut self, offset: i16) {
         let [stated] = self.a.labels();
-        self.a.load_big_endian(U16, LEFT, CURSOR, offset).jump_if(LEFT, NotEqual, 0, stated);
+        self.a.load_big_endian(U16, LEFT, self.header, offset).jump_if(LEFT, NotEqual, 0, stated);
         self.a.mov(LEFT, UNLIMITED).place(stated);
     }
 
     fn ipv4(&mut self, transport: Label) {
         self.need(20);
-        self.a.load(U8, R2, CURSOR, 0);
+        self.a.load(U8, R2, self.header, 0);
         self.a.jump_if(R2, Below, 0x45, self.parsed).jump_if(R2, Above, 0x4f, self.parsed);
         self.a.and(R2, 0xf).shl(R2, 2);
         self.stated_len(2);
         self.a.sub(LEFT, R2).jump_if(LEFT, SignedBelow, 0, self.parsed);
         for (side, at) in [(Side::Src, 12), (Side::Dst, 16)] {
-            self.a.load_big_endian(U32, R1, CURSOR, at).shl(R1, 32);
+            self.a.load_big_endian(U32, R1, self.header, at).shl(R1, 32);
             self.a.store(U64, STACK, key_word(side as usize), R1);
         }
         self.put(Field::HAS_IP, 1);
-        self.a.load(U8, NEXT, CURSOR, 9).load_big_endian(U16, R3, CURSOR, 6).add(CURSOR, R2);
+        self.a
+            .load(U8, NEXT, self.header, 9)
+            .load_big_endian(U16, R3, self.header, 6)
+            .add(CURSOR, R2);
         self.end_if_later_fragment(0x1fff, transport);
         self.a.jump(transport);
     }
@@ -271,13 +298,13 @@ impl Parser<'_> {
 
     fn ipv6(&mut self, transport: Label) {
         self.need(40);
-        self.a.load(U8, R1, CURSOR, 0).shr(R1, 4).jump_if(R1, NotEqual, 6, self.parsed);
+        self.a.load(U8, R1, self.header, 0).shr(R1, 4).jump_if(R1, NotEqual, 6, self.parsed);
         for (word, at) in (Side::Src as usize..WORDS).zip([8, 16, 24, 32]) {
-            self.a.load_big_endian(U64, R1, CURSOR, at).store(U64, STACK, key_word(word), R1);
+            self.a.load_big_endian(U64, R1, self.header, at).store(U64, STACK, key_word(word), R1);
         }
         self.put(Field::HAS_IP, 1);
         self.stated_len(4);
-        self.a.load(U8, NEXT, CURSOR, 6).add(CURSOR, 40);
+        self.a.load(U8, NEXT, self.header, 6).add(CURSOR, 40);
         for _ in 0..MAX_EXTENSIONS {
             self.expect_extension(transport);
             self.extension(transport);
@@ -297,13 +324,13 @@ impl Parser<'_> {
     fn extension(&mut self, transport: Label) {
         let [fragment, authentication, measured] = self.a.labels();
         self.need(2);
-        self.a.mov(R3, NEXT).load(U8, NEXT, CURSOR, 0).load(U8, R2, CURSOR, 1);
+        self.a.mov(R3, NEXT).load(U8, NEXT, self.header, 0).load(U8, R2, self.header, 1);
         self.a.jump_if(R3, Equal, i32::from(FRAGMENT), fragment);
         self.a.jump_if(R3, Equal, i32::from(AUTHENTICATION), authentication);
         self.a.add(R2, 1).shl(R2, 3).jump(measured);
         self.a.place(authentication).add(R2, 2).shl(R2, 2).jump(measured).place(fragment);
         self.need(4);
-        self.a.load_big_endian(U16, R3, CURSOR, 2);
+        self.a.load_big_endian(U16, R3, self.header, 2);
         self.end_if_later_fragment(0xfff8, transport);
         self.a.mov(R2, 8).place(measured);
         self.blur(R2);
@@ -325,7 +352,7 @@ impl Parser<'_> {
         self.a.jump_if(NEXT, NotEqual, i32::from(TCP), self.parsed).place(has_ports);
         self.need(4);
         for (field, at) in [(Field::SRC_PORT, 0), (Field::DST_PORT, 2)] {
-            self.a.load_big_endian(U16, R2, CURSOR, at);
+            self.a.load_big_endian(U16, R2, self.header, at);
             self.put(field, R2);
         }
         self.put(Field::HAS_PORTS, 1);

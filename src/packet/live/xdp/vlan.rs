@@ -1,19 +1,41 @@
 //! Seeing VLAN tags that a driver strips before XDP runs.
 
-use std::os::fd::OwnedFd;
+use std::fs;
 use std::sync::LazyLock;
-use std::{fs, io};
 
-use rustix::net::{AddressFamily, SocketType};
 use zerocopy::FromBytes;
 
-use crate::packet::live::Interface;
 use crate::packet::live::sys::{self, Ethtool};
+use crate::packet::live::{Interface, Trying, netlink};
+use crate::packet::{Error, Result};
 
+/// Among an interface's features.
 const STRIPS_TAGS: u32 = 1 << 8;
+/// Among what a driver tells XDP programs.
+const TELLS_TAGS: u64 = 1 << 2;
 
-/// The id of the function by which a program asks a driver for the tag. Linux 6.8 added it.
-pub static STRIPPED_TAG: LazyLock<Option<u32>> = LazyLock::new(|| {
+/// The id of the function by which a program asks for the stripped tag, if this driver answers.
+pub fn stripped_tag(interface: &Interface) -> Option<u32> {
+    let tells = netlink::xdp_metadata(interface.index).is_ok_and(|it| it & TELLS_TAGS != 0);
+    tells.then(|| *STRIPPED_TAG)?
+}
+
+/// Whether a NIC leaves tags in its frames. One that strips them and need not is refused: if we
+/// changed that setting, nothing would change it back after `kill -9`.
+pub fn keeps_tags(Interface { name, .. }: &Interface) -> Result<bool> {
+    let [_, changeable, _, active, ..] =
+        sys::ethtool(name, Ethtool::Features).trying_to(&format!("read the features of {name}"))?;
+    if active & changeable & STRIPS_TAGS != 0 {
+        return Err(Error::Unsupported(format!(
+            "{name} strips VLAN tags and hides them from XDP: run `ethtool -K {name} rxvlan off`, \
+             or use the socket back end"
+        )));
+    }
+    Ok(active & STRIPS_TAGS == 0)
+}
+
+/// Linux 6.8 added it.
+static STRIPPED_TAG: LazyLock<Option<u32>> = LazyLock::new(|| {
     function_id(&fs::read("/sys/kernel/btf/vmlinux").ok()?, b"bpf_xdp_metadata_rx_vlan_tag\0")
 });
 
@@ -48,39 +70,6 @@ fn function_id(btf: &[u8], name: &[u8]) -> Option<u32> {
     None
 }
 
-/// Keeps a NIC from stripping tags until this is dropped.
-pub struct Unstripped {
-    socket: OwnedFd,
-    name: String,
-}
-
-impl Unstripped {
-    /// `None` if the NIC does not strip tags anyway.
-    pub fn new(interface: &Interface) -> io::Result<Option<Self>> {
-        let socket = sys::socket(AddressFamily::INET, SocketType::DGRAM)?;
-        let name = interface.name.clone();
-        Ok(set_stripping(&socket, &name, false)?.then(|| Self { socket, name }))
-    }
-}
-
-impl Drop for Unstripped {
-    fn drop(&mut self) {
-        if let Err(error) = set_stripping(&self.socket, &self.name, true) {
-            tracing::warn!(%error, interface = self.name, "rx-vlan-offload stays off");
-        }
-    }
-}
-
-/// Returns whether that was a change.
-fn set_stripping(socket: &OwnedFd, name: &str, strips: bool) -> io::Result<bool> {
-    let [old, ..] = sys::ethtool(socket, name, Ethtool::GetFlags, 0)?;
-    let new = if strips { old | STRIPS_TAGS } else { old & !STRIPS_TAGS };
-    if new != old {
-        sys::ethtool(socket, name, Ethtool::SetFlags, new)?;
-    }
-    Ok(new != old)
-}
-
 #[cfg(test)]
 #[allow(unsafe_code)]
 #[path = "../../../../tests/packet_support/lab.rs"]
@@ -91,18 +80,24 @@ mod tests {
     use super::lab::{Lab, NEAR, shell};
     use super::*;
 
-    /// No port does this to a veth, which is all that a test can make.
+    /// No port asks this of a veth, but it is the only link with the setting that a test can make.
     #[test]
     #[ignore = "needs root, for a network namespace"]
-    fn stripping_is_switched_off_and_restored_only_if_it_was_on() {
+    fn a_nic_that_strips_tags_is_refused_with_a_fix_that_works() {
         let _lab = Lab::new();
-        let strips = || shell(&format!("ethtool -k {NEAR}")).contains("rx-vlan-offload: on");
-        let unstrip = || Unstripped::new(&Interface::find(NEAR).unwrap()).unwrap();
-        let first = unstrip();
-        assert!(first.is_some() && !strips());
-        drop(unstrip());
-        assert!(!strips());
-        drop(first);
-        assert!(strips());
+        let (near, features) = (Interface::find(NEAR).unwrap(), || shell("ethtool -k near"));
+        let before = features();
+        let refusal = keeps_tags(&near).unwrap_err().to_string();
+        assert_eq!(features(), before);
+        shell(refusal.split('`').nth(1).unwrap());
+        assert!(keeps_tags(&near).unwrap());
+    }
+
+    #[test]
+    #[ignore = "needs root, for a network namespace"]
+    fn only_a_driver_that_tells_is_asked_for_tags() {
+        let _lab = Lab::new();
+        let is_asked = |name| stripped_tag(&Interface::find(name).unwrap()).is_some();
+        assert_eq!([NEAR, "lo"].map(is_asked), [true, false]);
     }
 }
