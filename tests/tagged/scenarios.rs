@@ -196,9 +196,9 @@ fn the_older_of_a_directed_and_a_wildcard_receive_wins() {
         let filters = [any.from(itself), any, any.from(*from_a), any];
         let tickets = filters.map(|filter| b.post_receive(filter, vec![0; size], 0).unwrap());
         (1..4).for_each(|seed| a.send(to_b.tag(1), &pattern(seed, size), PATIENCE).unwrap());
-        for seed in 1..4 {
-            let completion = b.wait_for(tickets[seed], PATIENCE).unwrap();
-            assert_eq!(completion.bytes(), pattern(seed as u64, size));
+        for (seed, &ticket) in (1..).zip(&tickets[1..]) {
+            let completion = b.wait_for(ticket, PATIENCE).unwrap();
+            assert_eq!(completion.bytes(), pattern(seed, size));
         }
         b.send(itself.tag(1), &pattern(0, size), PATIENCE).unwrap();
         assert_eq!(b.wait_for(tickets[0], PATIENCE).unwrap().bytes(), pattern(0, size));
