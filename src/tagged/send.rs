@@ -31,11 +31,13 @@ impl Endpoint {
         wait: impl Into<Wait>,
     ) -> Result<()> {
         let to = to.into();
-        let fill = |body: &mut [u8]| to.write_prefix(body).copy_from_slice(message);
-        let len = to.prefix_len() + message.len();
-        if self
-            .open_link(to.peer)
-            .is_some_and(|it| it.sender.send_plainly_with(to.meta(), len, fill))
+        if let Some(link) = self.open_link(to.peer)
+            && link.sender.send_plainly_with(
+                to.meta(),
+                to.prefix_len() + message.len(),
+                #[inline(always)]
+                |body| to.write_prefix(body).copy_from_slice(message),
+            )
         {
             self.operations.tally(Direction::Send, true);
             return Ok(());
@@ -223,10 +225,14 @@ impl Batch<'_> {
         wait: impl Into<Wait>,
     ) -> Result<()> {
         let to = to.into();
-        let fill = |body: &mut [u8]| to.write_prefix(body).copy_from_slice(message);
         // Only the link that this batch used last has frames staged.
         if let Some(link) = self.endpoint.open_link(to.peer)
-            && link.sender.stage_plainly_with(to.meta(), to.prefix_len() + message.len(), fill)
+            && link.sender.stage_plainly_with(
+                to.meta(),
+                to.prefix_len() + message.len(),
+                #[inline(always)]
+                |body| to.write_prefix(body).copy_from_slice(message),
+            )
         {
             self.endpoint.operations.tally(Direction::Send, true);
             return Ok(());
