@@ -1,9 +1,9 @@
 //! Receiving on the CPU, and what is counted when that fails.
 
 use std::thread;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use wharfage::packet::{Action, FlowPipe, RxQueue};
+use wharfage::packet::{Action, FlowPipe, Port, RxQueue};
 
 use crate::packet_support::{catch_all, ethernet, queues, udp4};
 use crate::stand_in::{Fate, NIC, Sdk};
@@ -107,6 +107,22 @@ fn counters_that_lag_never_show_a_loss_that_was_none() {
     }
     let stats = port.stats().unwrap();
     assert_eq!((stats.frames, stats.dropped.total()), (3 * DEPTH as u64, 0));
+}
+
+#[test]
+fn counts_after_a_stop_are_read_only_once_doca_has_fetched_them() {
+    const FETCH_PERIOD: Duration = Duration::from_millis(100);
+    let _sdk = Sdk::take();
+    let readings: [fn(&Port); 2] = [
+        |port| _ = port.stats().unwrap(),
+        |port| _ = FlowPipe::root(port).miss_counters().unwrap(),
+    ];
+    for read in readings {
+        let (port, before_stop) = (open(), Instant::now());
+        port.stop();
+        read(&port);
+        assert!(before_stop.elapsed() > FETCH_PERIOD);
+    }
 }
 
 #[test]

@@ -1,13 +1,14 @@
 //! Keeps the NIC in step with a port's queues, pipes and rules.
 
-use std::slice;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
+use std::{slice, thread};
 
 use foldhash::HashMap;
 
 use super::cpu::CpuQueues;
 use super::error::inexpressible;
-use super::flow::{Adapter, FlowPort};
+use super::flow::{Adapter, COUNTER_PERIOD, FlowPort};
 use super::losses::{Losses, RingState};
 use super::pipe::{Fate, Pipe};
 use super::rxq::{Geometry, Rxq};
@@ -51,6 +52,7 @@ pub struct Nic {
     /// What the kernels of closed queues took.
     taken_by_closed: u64,
     losses: Losses,
+    stopped_at: Option<Instant>,
 }
 
 /// Whether anything empties the queue. Those on the CPU are emptied even when closed.
@@ -82,6 +84,7 @@ impl Nic {
             geometry,
             taken_by_closed: 0,
             losses: Losses::default(),
+            stopped_at: None,
         })
     }
 
@@ -114,6 +117,14 @@ impl Nic {
         self.spreads.sweep(|id| is_read(&self.gpu_queues, id));
         self.gpu_queues.retain(|_, it| it.tally.is_some() || Arc::strong_count(&it.rxq) > 1);
         lock(&self.cpu_queues).sweep();
+    }
+
+    /// A reading after the stop is taken as final, so it must have the last frames and losses.
+    fn wait_for_last_counts(&self) {
+        if let Some(stop) = self.stopped_at {
+            // The first fetch may have begun before the stop.
+            thread::sleep((2 * COUNTER_PERIOD).saturating_sub(stop.elapsed()));
+        }
     }
 
     /// Adds the frames that were meant for a queue and that neither the port nor a kernel has had.
@@ -209,10 +220,12 @@ impl Offload for Nic {
     }
 
     fn counters(&mut self, pipe: PipeId, rule: Option<RuleId>) -> Result<Option<Counters>> {
+        self.wait_for_last_counts();
         self.table(pipe)?.counters(rule).map(Some)
     }
 
     fn add_unseen(&mut self, stats: &mut PortStats) -> Result<()> {
+        self.wait_for_last_counts();
         self.sweep();
         stats.passed += self.kernel.packets()?;
         stats.discarded += self.nowhere.packets()?;
@@ -221,5 +234,6 @@ impl Offload for Nic {
 
     fn stop(&mut self) {
         self.root = None;
+        self.stopped_at = Some(Instant::now());
     }
 }
