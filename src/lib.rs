@@ -1,8 +1,10 @@
 //! Safe, fast data movement between networks, processes and accelerators.
 //!
 //! - [`packet`] steers frames with a [`FlowPipe`] into [`RxQueue`]s.
-//! - [`QueChan`] is a reliable queue between processes.
-//! - [`urma`] has the verbs beneath it, such as [`Jetty`], on UB hardware or a software device.
+//! - [`QueChan`] is a reliable queue between processes and hosts, [`ring`] a byte stream, and
+//!   [`tagged`] has messages that are received by tag.
+//! - [`urma`] has the verbs beneath them, such as [`Jetty`], on UB hardware or a software device.
+//! - The feature `cuda` adds `gpu`, and the feature `ascend` adds `ascend`.
 
 #[cfg(feature = "ascend")]
 pub mod ascend;

@@ -81,6 +81,11 @@ impl InFlight {
         self.retired < number && number <= self.posted
     }
 
+    /// Whether request `number` has to be reported even if it succeeds.
+    pub fn is_signalled(&self, number: u64) -> bool {
+        self.signalled.binary_search(&number).is_ok()
+    }
+
     /// Whether the last request has to be reported even if it succeeds.
     pub fn ends_signalled(&self) -> bool {
         self.signalled.back() == Some(&self.posted)

@@ -39,6 +39,8 @@ fn stopping_completes_every_request_with_its_buffers_and_recreating_starts_afres
             let ended = near.sent();
             assert_eq!((ended.tag, &ended.buffers[0][..]), (tag, &*pattern(tag, 8)));
             assert_is!(ended.status, Status::FLUSHED | Status::UNHANDLED);
+            // On udma, an unsignalled request that is flushed first may have succeeded.
+            assert!(tag != 1 || ended.status == Status::FLUSHED);
         }
         assert_eq!(near.sent().ok().unwrap().tag, 6);
         assert_eq!(far.bytes(0, 11), b"\0\0\0\0\0\0\0\0new");

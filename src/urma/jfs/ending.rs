@@ -58,8 +58,15 @@ impl Jfs {
         }
         self.state = State::Drained;
         self.forget_room();
+        // udma also flushes the unsignalled requests that have succeeded since its last record. Only
+        // one that was due a record, and those after it, are sure not to have started.
+        let mut is_sure = false;
         for _ in 0..self.config.send_depth {
-            let Some(record) = self.raw.flush_one()? else { break };
+            let Some(mut record) = self.raw.flush_one()? else { break };
+            is_sure = is_sure || self.in_flight.is_signalled(record.user_ctx);
+            if !is_sure {
+                record.status = urma_cr_status::URMA_CR_WR_FLUSH_ERR;
+            }
             self.jfc.append(record);
         }
         // Unsignalled requests that come last and have no record have succeeded.
