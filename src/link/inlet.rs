@@ -116,11 +116,6 @@ pub(crate) struct Inlet {
 
 impl Inlet {
     #[inline(always)]
-    pub fn geometry(&self) -> Geometry {
-        self.geometry
-    }
-
-    #[inline(always)]
     pub fn head(&self) -> u64 {
         self.head
     }

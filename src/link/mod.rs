@@ -6,7 +6,6 @@
 //! gives the protocol.
 
 #![deny(unsafe_code)]
-#![allow(dead_code, unused_imports, reason = "the ring and tagged protocols are being added")]
 
 mod address;
 mod agent;
@@ -56,7 +55,7 @@ pub(crate) use inlet::{Ending, Inlet};
 pub(crate) use lane::Geometry;
 pub(crate) use lend::View;
 pub(crate) use listener::{Listener, Terms};
-pub(crate) use offer::{MAX_NOTE, MAX_OFFERS, Offer};
+pub(crate) use offer::Offer;
 pub(crate) use offers::Settled;
 pub(crate) use outlet::Outlet;
 pub(crate) use poller::{Poller, Waiter};

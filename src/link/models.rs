@@ -45,7 +45,7 @@ impl Poster for Device {
     ) -> urma::Result<()> {
         // The mirror has each body's offset in it, and a zero after it.
         for offset in body.step_by(WORD) {
-            let value = if offset as u64 % FRAME == 0 { 0 } else { offset as u64 };
+            let value = if (offset as u64).is_multiple_of(FRAME) { 0 } else { offset as u64 };
             self.lane.words[&offset].store(value, Relaxed);
         }
         self.lane.words.get(&at).inspect(|it| it.store(word, Release));

@@ -155,10 +155,6 @@ impl Outlet {
         self.position
     }
 
-    pub fn poller(&self) -> &Poller {
-        &self.poller
-    }
-
     #[inline(always)]
     pub fn mirror(&self, offset: usize, len: usize) -> &[u8] {
         self.mirror.bytes(offset, len)

@@ -34,7 +34,7 @@ fn a_killed_writer_is_an_error_after_its_last_whole_write() {
             let mut peer = Peer::spawn(|line| {
                 let mut writer =
                     connect(&device().open().unwrap(), &line.receive_text(), WhenFull::Block);
-                (0..).for_each(|number: u64| writer.write_all(&[number as u8; RECORD]).unwrap());
+                (0..u64::MAX).for_each(|number| writer.write_all(&[number as u8; RECORD]).unwrap());
             });
             let (mut reader, mut bytes) = (listen(&device(), 100_000), vec![0; round * 200_000]);
             peer.line.send(reader.address().as_bytes());

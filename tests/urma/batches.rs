@@ -94,6 +94,11 @@ fn a_batch_with_a_bad_piece_is_refused_whole() {
     }
     let foreign = near.jetty.post_batch(Batch::write(&target, &far.segment, &remote, &[good]));
     assert_is!(foreign, Err(Error::Invalid(_)));
+    let mut config = QueueConfig::new(&near.context);
+    config.suspend_on_error = true;
+    let mut suspending = Jetty::with_config(&Jfce::new(&near.context).unwrap(), &config).unwrap();
+    let refused = suspending.post_batch(Batch::write(&target, &local, &remote, &[good]));
+    assert_is!(refused, Err(Error::Invalid(_)));
     assert_eq!(near.complete(Request::write(&target, b"", &remote, 0).tag(5)).tag, 5);
     assert_eq!(far.bytes(0, 8), [0; 8]);
 }

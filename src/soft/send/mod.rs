@@ -244,12 +244,11 @@ impl SendQueue {
                 self.notifier.notify(true);
             }
         };
-        // SAFETY: the caller vouches for it.
-        if is_owner {
-            unsafe { self.state.as_owner(prepare) }
-        } else {
-            self.state.as_helper(prepare)
+        if !is_owner {
+            return self.state.as_helper(prepare);
         }
+        // SAFETY: the caller vouches for it.
+        unsafe { self.state.as_owner(prepare) }
     }
 
     /// For when a stream has news. Unless something waits for it, the next poll will see.

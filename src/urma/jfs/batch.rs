@@ -4,7 +4,9 @@ use super::Jfs;
 use super::ending::State;
 use crate::urma::request::{Local, Work};
 use crate::urma::translate::translate_range;
-use crate::urma::{Operation, RemoteJetty, RemoteSegment, Result, Segment, SegmentRange, Status};
+use crate::urma::{
+    Error, Operation, RemoteJetty, RemoteSegment, Result, Segment, SegmentRange, Status,
+};
 
 /// One range of a [`Batch`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -127,6 +129,10 @@ impl Jfs {
     /// Starts a batch, or none of it if a piece is out of bounds. What does not fit in the queue is
     /// posted by later polls and waits, and until then the queue is full.
     pub fn post_batch(&mut self, batch: Batch<'_>) -> Result<()> {
+        if self.config.suspend_on_error {
+            // A failed piece would hold back the rest, and with them the batch's completion.
+            return Err(Error::Invalid("a queue that suspends on an error takes no batches"));
+        }
         let len = batch.checked_len()?;
         self.make_room()?;
         self.forget_room();
