@@ -68,10 +68,11 @@ impl Queue {
         let shared_report = Arc::new(OnceLock::<Report>::new());
         let watched = shared_report.clone();
         let tally = Box::new(move || {
+            // The drains first: frames that were taken before one would otherwise look lost.
             let read = |it: &Report| GpuTally {
+                drains: it.idles(),
                 delivered: it.frames(),
                 overrun: it.overruns(),
-                drains: it.idles(),
             };
             watched.get().map(read).unwrap_or_default()
         });
