@@ -14,10 +14,15 @@ fn send_and_stay(line: &mut Line) {
     let mut endpoint = if address.is_empty() { endpoint() } else { endpoint_at(&address) };
     line.send(endpoint.address().to_string().as_bytes());
     let peer = endpoint.peer(&line.receive_text()).unwrap();
-    for size in line.receive_text().split_whitespace() {
-        endpoint.send(peer.tag(1), &pattern(1, size.parse().unwrap()), PATIENCE).unwrap();
+    let sizes: Vec<usize> =
+        line.receive_text().split_whitespace().map(|size| size.parse().unwrap()).collect();
+    for &size in &sizes {
+        endpoint.send(peer.tag(1), &pattern(1, size), PATIENCE).unwrap();
     }
-    // Over TCP, the test has to see the last one before it can kill this process.
+    // What is only on its way dies with this process. A flush would wait for a large one's receive.
+    if sizes.iter().all(|&size| size < LARGE) {
+        endpoint.flush(PATIENCE).unwrap();
+    }
     line.nudge();
     line.receive();
 }
