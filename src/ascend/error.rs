@@ -81,6 +81,10 @@ pub enum Error {
         /// The buffer's.
         room: usize,
     },
+    /// A queue on an NPU dropped an item, for room or for age, during a dequeue. The item that was
+    /// taken may have been cut, and is discarded too. The call can be repeated.
+    #[error("the queue dropped items during the dequeue, so the one taken was discarded too")]
+    Overtaken,
     /// `close` found other users of the handle. It is released when the last one goes.
     #[error("the handle is still in use")]
     InUse,

@@ -2,14 +2,25 @@
 
 use std::mem::{ManuallyDrop, forget};
 use std::ops::{Deref, DerefMut};
+use std::sync::Mutex;
 use std::{fmt, ptr, slice};
 
 use super::error::{Error, Refused, Result, within};
-use super::hal::{call, log_leak};
+use super::hal::{self, call, log_leak};
 use super::{Block, Group};
+use crate::sync::lock;
 use crate::sys::ascend as sys;
 
 const LONGEST_CHAIN: usize = 128;
+
+/// Makes a call that adds, drops or counts references. The HAL does not promise that two threads
+/// can do so at once.
+pub(super) fn counting_references(call: impl FnOnce() -> Result<()>) -> Result<()> {
+    static REFERENCES: Mutex<()> = Mutex::new(());
+    hal::api()?;
+    let _alone = lock(&REFERENCES);
+    call()
+}
 
 /// A reference to an mbuf whose bytes others may be reading, so that nobody can write them. It is
 /// a slice of the data, in a chain that of the head. Dropping it frees this reference.
@@ -21,7 +32,7 @@ pub struct SharedMbuf {
 
 // SAFETY: an mbuf belongs to no thread, and this handle is ours alone.
 unsafe impl Send for SharedMbuf {}
-// SAFETY: a shared borrow only reads, or counts a reference, which the driver does atomically.
+// SAFETY: a shared borrow only reads, or adds a reference under a lock.
 unsafe impl Sync for SharedMbuf {}
 
 /// The address and length of the data. The caller vouches for `raw`.
@@ -95,7 +106,7 @@ impl SharedMbuf {
         let mut raw = ptr::null_mut();
         // SAFETY: the mbuf is live, and the new reference is ours.
         let clone = unsafe {
-            call!(halMbufCopyRef(self.raw, &mut raw))?;
+            counting_references(|| call!(halMbufCopyRef(self.raw, &mut raw)))?;
             Self::from_raw(raw)?
         };
         if clone.chain_len()? != self.chain_len()? {
@@ -129,7 +140,8 @@ impl SharedMbuf {
     pub fn unbuild(self) -> Result<Block, Refused<Self>> {
         let (mut bytes, mut len) = (ptr::null_mut(), 0);
         // SAFETY: the mbuf is ours, and the values pointed to are live.
-        if let Err(error) = unsafe { call!(halMbufUnBuild(self.raw, &mut bytes, &mut len)) } {
+        let unbuild = || unsafe { call!(halMbufUnBuild(self.raw, &mut bytes, &mut len)) };
+        if let Err(error) = counting_references(unbuild) {
             let error = error.hint("is it a chain, or are there other references to it?");
             return Err(Refused::returning(error, self));
         }
@@ -151,7 +163,7 @@ impl Deref for SharedMbuf {
 impl Drop for SharedMbuf {
     fn drop(&mut self) {
         // SAFETY: the reference is ours, and it heads its chain.
-        log_leak("an mbuf", unsafe { call!(halMbufFree(self.raw)) });
+        log_leak("an mbuf", counting_references(|| unsafe { call!(halMbufFree(self.raw)) }));
     }
 }
 

@@ -58,6 +58,9 @@ kinds!(OnDevice(DeviceQueue), Local(LocalQueue), Exported(ExportedQueue), Import
 const EMPTY_ITEMS: Error = Error::Unsupported("empty items");
 const ENQUEUEING: Error = Error::Unsupported("enqueueing at the exporter's end");
 
+const ITEM_LOST: ascend::Error =
+    ascend::Error::Unsupported("putting back an item that was peeked; it is discarded");
+
 /// Where the next item is.
 enum Next {
     InQueue,
@@ -240,9 +243,11 @@ impl Backend for Channel {
         self.deferred.take().map_or(Ok(()), Err)?;
         match (&self.next, &mut self.kind) {
             (Next::InQueue, Kind::OnDevice(queue)) => Ok(queue.peek_len(wait)?),
-            (Next::InQueue, Kind::Local(queue)) => {
-                Ok(queue.peek(wait)?.chain()?.iter().map(|part| part.len()).sum())
-            }
+            (Next::InQueue, Kind::Local(queue)) => match queue.peek(wait) {
+                // Others can take from it, so the only safe look is at an item of our own.
+                Err(ascend::Error::Unsupported(_)) => self.next(wait).map(|_| self.item().len()),
+                head => Ok(head?.chain()?.iter().map(|part| part.len()).sum()),
+            },
             // An exported queue has no peek, and no other consumer.
             _ => self.next(wait).map(|_| self.item().len()),
         }
@@ -263,6 +268,8 @@ impl Backend for Channel {
     }
 
     fn close(self: Box<Self>) -> Result<()> {
-        Ok(self.kind.close()?)
+        let holds_item = !matches!(self.next, Next::InQueue);
+        self.kind.close()?;
+        if holds_item { Err(Error::Npu(Arc::new(ITEM_LOST))) } else { Ok(()) }
     }
 }

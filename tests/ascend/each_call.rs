@@ -38,13 +38,13 @@ fn queue_on_device(_: Machine) -> Result<()> {
     queue.enqueue_by_address(DeviceMemory::new(&device, 8)?, Wait::No)?;
     queue.share().enqueue_by_address(DeviceMemory::new(&device, 8)?, Wait::No)?;
     queue.dequeue(Wait::No)?;
+    queue.clear()?;
     queue.reclaim().and(queue.dropped()).map(drop)
 }
 
 fn queue_on_host(_: Machine) -> Result<()> {
     let group = Group::open()?;
     let mut queue = LocalQueue::create(&Device::open(0)?, &group, &holding(4))?;
-    queue.clear()?;
     for _ in 0..2 {
         queue.enqueue(Mbuf::from_slice(&group, b"item")?, Wait::No)?;
     }

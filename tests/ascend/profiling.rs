@@ -149,3 +149,20 @@ fn a_stop_that_may_have_lost_samples_is_no_clean_end() {
         );
     });
 }
+
+#[test]
+fn a_reader_that_races_a_failing_stop_gets_the_error_before_the_end() {
+    on_stand_in(|machine| {
+        for _ in 0..20 {
+            let (profile, mut reader) = Profile::start(&device(), 1, &Default::default()).unwrap();
+            machine.fail("halProfDataFlush", 0, 7);
+            let read = || loop {
+                match reader.read_timeout(&mut [0], wharfage::Wait::No) {
+                    Err(Error::Empty) => std::thread::yield_now(),
+                    other => return other,
+                }
+            };
+            assert!(woken_by(|| drop(profile), read).is_err());
+        }
+    });
+}

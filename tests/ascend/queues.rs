@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use wharfage::Wait;
 use wharfage::ascend::*;
-use wharfage::sys::ascend::{QUEUE_EVENT_TYPE, QueueSubPara};
+use wharfage::sys::ascend::{QUEUE_EVENT_TYPE, QueueAttr, QueueSubPara};
 
 use crate::stand_in::*;
 use crate::support::*;
@@ -205,7 +205,8 @@ fn memory_enqueued_by_address_comes_back_only_after_its_item_has_left() {
         // After a fault of the link, the item may be in the queue.
         machine.fail("halQueueEnQueueBuff", 0, 97);
         assert!(queue.enqueue_by_address(memory_of(4), Wait::No).unwrap_err().returned.is_none());
-        assert_eq!(queue.reclaim().unwrap().len(), 1);
+        drop(full);
+        assert_eq!((queue.reclaim().unwrap().len(), machine.live("memory")), (0, 1));
     });
 }
 
@@ -216,15 +217,24 @@ fn lent_memory_outlives_the_handle_that_lent_it() {
         queue.share().enqueue_by_address(memory_of(1), Wait::No).unwrap();
         queue.enqueue_by_address(memory_of(2), Wait::No).unwrap();
         assert_eq!(queue.dequeue(Wait::No).unwrap(), [1; 4]);
+        // The consumer of an item that has left may still be reading it.
+        let mut lender = queue.share();
+        lender.enqueue_by_address(memory_of(3), Wait::No).unwrap();
+        (0..2).for_each(|_| _ = queue.dequeue(Wait::No).unwrap());
+        drop(lender);
+        assert_eq!(machine.live("memory"), 3);
         drop(queue);
         machine.assert_clean();
 
         // Nothing tells when another library's queue is done with it.
-        let mut theirs = device_queue(1);
-        let adopted = DeviceQueue::adopt(&device(), theirs.id());
-        adopted.unwrap().enqueue_by_address(memory_of(3), Wait::No).unwrap();
-        assert_eq!(theirs.dequeue(Wait::No).unwrap(), [3; 4]);
-        drop(theirs);
+        let (device, mut id) = (device(), 0);
+        let wanted = QueueAttr { depth: 2, workMode: 1, ..Default::default() };
+        assert_eq!(raw!(machine, halQueueInit(0)), 0);
+        assert_eq!(raw!(machine, halQueueCreate(0, &wanted, &mut id)), 0);
+        let adopt = || DeviceQueue::adopt(&device, id).unwrap();
+        adopt().enqueue_by_address(memory_of(3), Wait::No).unwrap();
+        assert_eq!(adopt().dequeue(Wait::No).unwrap(), [3; 4]);
+        assert_eq!(raw!(machine, halQueueDestroy(0, id)), 0);
         let Report { live, misuses, .. } = machine.report();
         assert_eq!((live, misuses), (vec!["device".into(), "memory".into()], vec![]));
         machine.reset();
@@ -292,5 +302,71 @@ fn options_are_checked_and_obeyed() {
         thread::sleep(MOMENT);
         assert_is!(queue.dequeue(Wait::No), Err(Error::Empty));
         assert_eq!(queue.dropped().unwrap(), 1);
+    });
+}
+
+#[test]
+fn an_item_that_is_overwritten_after_the_peek_never_yields_a_wrong_length() {
+    on_stand_in(|machine| {
+        let mut queue = DeviceQueue::create(&device(), &holding(1).overwrite()).unwrap();
+        let mut producer = queue.share();
+        machine.set("dwell_microseconds", 500);
+        // The items get shorter, so that a stale length would pad one.
+        thread::scope(|scope| {
+            let producing = scope.spawn(move || {
+                (1..200).rev().for_each(|len| producer.enqueue(&pattern(0, len), PATIENCE).unwrap())
+            });
+            while !producing.is_finished() {
+                let mut item = Vec::new();
+                match queue.dequeue_with_context(&mut item, &mut [], Wait::No) {
+                    Ok(()) => assert_eq!(item, pattern(0, item.len())),
+                    other => assert_is!(other, Err(Error::Overtaken | Error::Empty)),
+                }
+            }
+        });
+    });
+}
+
+#[test]
+fn an_adopted_handle_does_not_reach_the_next_queue_with_its_id() {
+    on_stand_in(|_| {
+        let first = device_queue(1);
+        let mut adopted = DeviceQueue::adopt(&device(), first.id()).unwrap();
+        drop(first);
+        let second = device_queue(1);
+        assert_eq!(second.id(), adopted.id());
+        assert_is!(adopted.enqueue(b"stray", Wait::No), Err(Error::Closed));
+    });
+}
+
+#[test]
+fn destruction_waits_for_a_call_that_is_under_way() {
+    on_stand_in(|machine| {
+        let queue = local_queue(1);
+        let mut other = queue.share();
+        machine.set("dwell_microseconds", 100_000);
+        let destroy = || {
+            eventually("the call has begun", || machine.count("halQueueEnQueue") == 1);
+            drop(queue);
+        };
+        woken_by(destroy, || other.put(b"item", Wait::No)).unwrap();
+    });
+}
+
+#[test]
+fn a_local_queue_that_others_can_take_from_is_neither_peeked_nor_reset() {
+    on_stand_in(|machine| {
+        let mut queue = local_queue(3);
+        (1..4).for_each(|len| queue.put(&pattern(0, len), Wait::No).unwrap());
+        queue.grant(1, Access::Dequeue).unwrap();
+        assert_is!(queue.peek(Wait::No), Err(Error::Unsupported(_)));
+        let mut channel = wharfage::QueChan::from(queue.share());
+        assert_eq!(channel.peek(Wait::No).unwrap(), Some(1));
+        assert_eq!(*channel.try_dequeue().unwrap().unwrap(), pattern(0, 1));
+        assert_eq!(channel.peek(Wait::No).unwrap(), Some(2));
+        assert!(channel.close().unwrap_err().to_string().contains("discarded"));
+        queue.clear().unwrap();
+        assert!(queue.is_empty().unwrap());
+        assert_eq!(machine.count("halQueuePeekData") + machine.count("halQueueReset"), 0);
     });
 }

@@ -32,6 +32,8 @@ struct State {
     chunk: Vec<u8>,
     /// From then on the channel may be somebody else's.
     stopped: bool,
+    /// A stop is under way, so it is not yet known how the stream ends.
+    stopping: bool,
     /// Why samples may be missing from the end.
     failure: Option<Error>,
 }
@@ -62,8 +64,13 @@ impl Stream {
                 _ => error,
             }
         })?;
-        let state =
-            State { unread: VecDeque::new(), chunk: vec![0; CHUNK], stopped: false, failure: None };
+        let state = State {
+            unread: VecDeque::new(),
+            chunk: vec![0; CHUNK],
+            stopped: false,
+            stopping: false,
+            failure: None,
+        };
         let is_adopted = device.is_adopted();
         Ok(Self { device: device.id(), channel, is_adopted, state: Mutex::new(state) })
     }
@@ -95,7 +102,7 @@ impl Stream {
     /// Whether a read would return at once, with bytes or the end.
     pub fn is_ready(&self) -> Result<bool> {
         let mut state = self.state()?;
-        Ok(!state.unread.is_empty() || self.fetch(&mut state)? || state.stopped)
+        Ok(!state.unread.is_empty() || self.fetch(&mut state)? || state.stopped && !state.stopping)
     }
 
     /// Takes from what has been fetched. With nothing there, it is the end.
@@ -120,6 +127,7 @@ impl Stream {
         if self.state()?.stopped {
             return Ok(());
         }
+        self.state()?.stopping = true;
         let flushed = match self.flush() {
             Err(Error::MissingFunction(_)) => Ok(()),
             Err(error) if is_stopped(&error) => Ok(()),
@@ -129,7 +137,7 @@ impl Stream {
         let caught_up = self.fetch_while(|fetched| fetched && start.elapsed() < CATCH_UP);
         let result = self.stop_while_fetching().and(caught_up).and(flushed);
         let mut state = self.state()?;
-        (state.stopped, state.failure) = (true, result.clone().err());
+        (state.stopped, state.stopping, state.failure) = (true, false, result.clone().err());
         result
     }
 

@@ -26,7 +26,7 @@ impl Lent {
     }
 }
 
-/// Memory whose item was still in the queue when its handle went. `None` once the queue has gone.
+/// Memory that no handle can reclaim, and that may be in use. `None` once the queue has gone.
 pub(super) struct Orphans(Mutex<Option<Vec<DeviceMemory>>>);
 
 impl Default for Orphans {
@@ -36,6 +36,12 @@ impl Default for Orphans {
 }
 
 impl Orphans {
+    pub fn hold(&self, memory: impl IntoIterator<Item = DeviceMemory>) {
+        if let Some(orphans) = &mut *lock(&self.0) {
+            orphans.extend(memory);
+        }
+    }
+
     pub fn release(&self) {
         lock(&self.0).take();
     }
@@ -65,11 +71,7 @@ impl<K> Queue<K> {
     }
 
     pub(super) fn hand_over_lent(&mut self) {
-        // If the driver does not answer, all of it counts as still in use.
-        let _ = self.take_back();
-        let memory = self.lent.memory.drain(..).map(|(_, memory)| memory);
-        if let Some(orphans) = &mut *lock(&self.common.orphans.0) {
-            orphans.extend(memory);
-        }
+        // Even where the item has left the queue, its consumer may still be reading.
+        self.common.orphans.hold(self.lent.memory.drain(..).map(|(_, memory)| memory));
     }
 }

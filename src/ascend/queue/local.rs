@@ -2,11 +2,13 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Acquire;
 
-use super::{LocalQueue, Queue, QueueOptions};
+use super::{LocalQueue, Origin, Queue, QueueOptions};
 use crate::ascend::hal::call;
+use crate::ascend::mbuf::counting_references;
 use crate::ascend::retry::retry;
-use crate::ascend::{AnyMbuf, Device, Group, Refused, Result, SharedMbuf};
+use crate::ascend::{AnyMbuf, Device, Error, Group, Refused, Result, SharedMbuf};
 use crate::sync::Wait;
 use crate::sys::ascend::QueuePeekDataType;
 
@@ -50,14 +52,33 @@ impl LocalQueue {
     }
 
     /// A reference to the next mbuf, waiting for one. It stays in the queue.
+    ///
+    /// The HAL does not promise that this is safe while the mbuf is being taken out. So it is
+    /// [`Error::Unsupported`] if the queue was created elsewhere, or another process can take items.
     pub fn peek(&mut self, wait: impl Into<Wait>) -> Result<SharedMbuf> {
         let by_reference = QueuePeekDataType::QUEUE_PEEK_DATA_COPY_REF;
-        // SAFETY: the driver makes a new reference, which is the caller's.
-        retry(wait.into(), |_| unsafe {
-            self.receive(|device, id, raw| {
+        let peek = |device, id, raw: &mut *mut c_void| {
+            if !self.common.is_private.load(Acquire) {
+                return Err(Error::Unsupported("peeking at a queue that others can take from"));
+            }
+            // SAFETY: the pointer is to a live value, and nothing takes the mbuf out meanwhile.
+            counting_references(|| unsafe {
                 call!(halQueuePeekData(device, id, 0, by_reference, raw))
             })
+        };
+        // SAFETY: the driver makes a new reference, which is the caller's.
+        retry(wait.into(), |_| unsafe {
+            receive(|raw| self.run_alone(|device, id| peek(device, id, raw)))
         })
+    }
+
+    /// Discards the items that it has now, as a consumer.
+    pub fn clear(&mut self) -> Result<()> {
+        // The HAL does not promise that its reset is safe beside another process's calls.
+        match (0..self.len()?.max(1)).try_for_each(|_| self.dequeue(Wait::No).map(drop)) {
+            Err(Error::Empty) => Ok(()),
+            result => result,
+        }
     }
 }
 
@@ -65,24 +86,32 @@ impl<K> Queue<K> {
     /// # Safety
     /// The caller must own the mbuf, and forget it if the queue takes it.
     pub(super) unsafe fn try_push(&self, mbuf: &SharedMbuf) -> Result<()> {
+        let raw = mbuf.as_raw().cast();
         // SAFETY: the caller vouches for the mbuf.
-        self.run(|device, id| unsafe { call!(halQueueEnQueue(device, id, mbuf.as_raw().cast())) })
+        self.move_item(|device, id| unsafe { call!(halQueueEnQueue(device, id, raw)) })
     }
 
     pub(super) fn try_pop(&self) -> Result<SharedMbuf> {
         // SAFETY: a dequeued mbuf is the caller's.
-        unsafe { self.receive(|device, id, raw| call!(halQueueDeQueue(device, id, raw))) }
+        unsafe {
+            receive(|raw| self.move_item(|device, id| call!(halQueueDeQueue(device, id, raw))))
+        }
     }
 
-    /// # Safety
-    /// If `call` succeeds, it must have stored an mbuf that is ours.
-    unsafe fn receive(
-        &self,
-        call: impl FnOnce(u32, u32, &mut *mut c_void) -> Result<()>,
-    ) -> Result<SharedMbuf> {
-        let mut raw = null_mut();
-        self.run(|device, id| call(device, id, &mut raw))?;
-        // SAFETY: it is ours, and enqueueing it ended its producer's right to write.
-        unsafe { SharedMbuf::from_raw(raw.cast()) }
+    /// A queue that drops items frees them in such a call.
+    fn move_item(&self, call: impl FnOnce(u32, u32) -> Result<()>) -> Result<()> {
+        if self.common.keeps_items || matches!(self.origin, Origin::Imported { .. }) {
+            return self.run(call);
+        }
+        self.run(|device, id| counting_references(|| call(device, id)))
     }
+}
+
+/// # Safety
+/// If `call` succeeds, it must have stored an mbuf that is ours.
+unsafe fn receive(call: impl FnOnce(&mut *mut c_void) -> Result<()>) -> Result<SharedMbuf> {
+    let mut raw = null_mut();
+    call(&mut raw)?;
+    // SAFETY: it is ours, and enqueueing it ended its producer's right to write.
+    unsafe { SharedMbuf::from_raw(raw.cast()) }
 }

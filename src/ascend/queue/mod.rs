@@ -1,6 +1,7 @@
 //! The HAL's queues: what all kinds share, from creation to destruction.
 
 mod between;
+mod common;
 mod lent;
 mod local;
 mod on_device;
@@ -9,11 +10,11 @@ mod options;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Release;
 
 use between::Share;
-use lent::{Lent, Orphans};
+use common::Common;
+use lent::Lent;
 pub use options::QueueOptions;
 
 use super::hal::{self, c_pid, call, log_leak, tolerate};
@@ -72,12 +73,10 @@ const FIRST_LOCAL_ID: u32 = 4096;
 /// [`Error::TimedOut`], or for [`Wait::No`] [`Error::Full`] or [`Error::Empty`].
 ///
 /// The handle that created a queue destroys it when dropped, with the items in it. Other handles
-/// then get [`Error::Closed`].
+/// then get [`Error::Closed`]. It first lets their calls end: a second, if one waits in the driver.
 pub struct Queue<K> {
     id: u32,
     name: String,
-    /// The driver does not say, so only the creator's handles know.
-    overwrites: bool,
     origin: Origin,
     lent: Lent,
     common: Arc<Common>,
@@ -91,14 +90,6 @@ enum Origin {
     Created,
     Exported { share: Share, attached: bool },
     Imported { share: Share, subscribed: bool },
-}
-
-/// What a handle has in common with those [shared](Queue::share) from it.
-#[derive(Default)]
-struct Common {
-    /// The driver reuses ids, so its word alone would not do.
-    destroyed: AtomicBool,
-    orphans: Orphans,
 }
 
 /// Gives the outcomes that callers act on their own variants.
@@ -132,7 +123,7 @@ impl<K> Queue<K> {
     fn new(device: &Device, id: u32, name: String, origin: Origin) -> Self {
         let (lent, common) = Default::default();
         let device = device.clone();
-        Self { id, name, overwrites: false, origin, lent, common, device, kind: PhantomData }
+        Self { id, name, origin, lent, common, device, kind: PhantomData }
     }
 
     fn create_as(local: bool, device: &Device, options: &QueueOptions) -> Result<Self> {
@@ -143,7 +134,7 @@ impl<K> Queue<K> {
         // SAFETY: the pointers are to live values.
         unsafe { call!(halQueueCreate(device.id(), &attributes, &mut id)) }?;
         let mut queue = Self::new(device, id, options.name().into(), Origin::Created);
-        queue.overwrites = attributes.overWriteFlag;
+        queue.common = Common::register(device.id(), id, &attributes);
         if local && id < FIRST_LOCAL_ID {
             return Err(Error::Unsupported("this driver has no local queues"));
         }
@@ -158,7 +149,8 @@ impl<K> Queue<K> {
             ));
         }
         prepare(device, local)?;
-        let queue = Self::new(device, id, format!("npu{}:{id}", device.id()), Origin::Borrowed);
+        let mut queue = Self::new(device, id, format!("npu{}:{id}", device.id()), Origin::Borrowed);
+        queue.common = Common::find(device.id(), id);
         match wait {
             Some(wait) => until(wait, |wait| queue.try_attach(wait))?,
             None => _ = queue.len()?,
@@ -171,15 +163,6 @@ impl<K> Queue<K> {
         // SAFETY: it takes no pointer.
         self.run(|device, id| unsafe { call!(halQueueAttach(device, id, milliseconds(wait))) })
             .map_err(not_yet(&later))
-    }
-
-    /// Makes a call with the ids of the device and the queue.
-    #[inline]
-    fn run<T>(&self, call: impl FnOnce(u32, u32) -> Result<T>) -> Result<T> {
-        if self.common.destroyed.load(Acquire) {
-            return Err(Error::Closed);
-        }
-        call(self.device.id(), self.id).map_err(interpret)
     }
 
     /// What the HAL's functions take, and what another process attaches with.
@@ -222,7 +205,7 @@ impl<K> Queue<K> {
     pub fn wait_for_room(&self, wait: impl Into<Wait>) -> Result<()> {
         retry(wait.into(), |_| {
             let state: u32 = self.status(QUEUE_QUERY_ITEM::QUERY_QUEUE_STATUS)?;
-            let is_full = state == sys::QUEUE_STATUS::QUEUE_FULL.0 && !self.overwrites;
+            let is_full = state == sys::QUEUE_STATUS::QUEUE_FULL.0 && !self.common.overwrites;
             if is_full { Err(Error::Full) } else { Ok(()) }
         })
     }
@@ -254,21 +237,13 @@ impl<K> Queue<K> {
         self.hand_over_lent();
         result
     }
-
-    fn destroy(&self) -> Result<()> {
-        self.common.destroyed.store(true, Release);
-        // SAFETY: the queue is ours. The driver turns away calls that are under way.
-        unsafe { call!(halQueueDestroy(self.device.id(), self.id)) }?;
-        self.common.orphans.release();
-        Ok(())
-    }
 }
 
 impl<K: kind::Shareable> Queue<K> {
     /// Another handle, as for another thread. Dropping it leaves the queue.
     pub fn share(&self) -> Self {
         let mut other = Self::new(&self.device, self.id, self.name.clone(), Origin::Borrowed);
-        (other.overwrites, other.common) = (self.overwrites, self.common.clone());
+        other.common = self.common.clone();
         other
     }
 
@@ -278,14 +253,13 @@ impl<K: kind::Shareable> Queue<K> {
         rights.set_read((access != Access::Enqueue).into());
         rights.set_write((access != Access::Dequeue).into());
         rights.set_manage((access == Access::Manage).into());
-        // SAFETY: it takes no pointer.
-        self.run(|device, id| unsafe { call!(halQueueGrant(device, id as i32, pid, rights)) })
-    }
-
-    /// Discards its items.
-    pub fn clear(&mut self) -> Result<()> {
-        // SAFETY: it takes no pointer.
-        self.run(|device, id| unsafe { call!(halQueueReset(device, id)) })
+        self.run(|device, id| {
+            if access != Access::Enqueue || !self.common.keeps_items {
+                self.common.is_private.store(false, Release);
+            }
+            // SAFETY: it takes no pointer.
+            unsafe { call!(halQueueGrant(device, id as i32, pid, rights)) }
+        })
     }
 }
 

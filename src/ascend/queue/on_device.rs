@@ -100,9 +100,14 @@ impl DeviceQueue {
         // SAFETY: the memory is held below, unless the item surely was not enqueued.
         match Vector::new(&mut [], whole).and_then(|it| unsafe { self.put(it, wait.into()) }) {
             Err(error) if error.is_refusal() => Err(Refused::returning(error, memory)),
-            result => {
+            // The item may yet arrive, so the queue's length says nothing of it.
+            Err(error) => {
+                self.common.orphans.hold([memory]);
+                Err(Refused::keeping(error))
+            }
+            Ok(()) => {
                 self.lent.hold(memory);
-                result.map_err(Refused::keeping)
+                Ok(())
             }
         }
     }
@@ -124,6 +129,15 @@ impl DeviceQueue {
         })?;
         self.lent.count_item();
         Ok(())
+    }
+
+    /// Discards its items.
+    pub fn clear(&mut self) -> Result<()> {
+        retry(Wait::No, |_| {
+            let _turn = self.take_turn()?;
+            // SAFETY: it takes no pointer.
+            self.run_alone(|device, id| unsafe { call!(halQueueReset(device, id)) })
+        })
     }
 
     /// The length of the next item, waiting for one.
@@ -193,7 +207,13 @@ impl DeviceQueue {
         within("the length of the context", context.len(), 0, LONGEST_CONTEXT)?;
         let mut take_ready = || {
             let _turn = self.take_turn()?;
-            let len = self.try_peek(Wait::No)?;
+            let mut len = self.try_peek(Wait::No)?;
+            // A queue that drops items can replace the one that was peeked. That first look has
+            // cleared away those that were too old already.
+            let mut dropped = None;
+            if !self.common.keeps_items {
+                (dropped, len) = (Some(self.dropped()?), self.try_peek(Wait::No)?);
+            }
             // The device can send an item that is all context, but no entry may be empty.
             let (address, mut spare) = (place(len)?, 0u8);
             let entry = if len == 0 { (&raw mut spare as u64, 1) } else { (address, len) };
@@ -202,7 +222,10 @@ impl DeviceQueue {
             self.run(|device, id| unsafe {
                 call!(halQueueDeQueueBuff(device, id, vector.as_raw(), 0))
             })?;
-            Ok(len)
+            match dropped {
+                Some(before) if self.dropped()? != before => Err(Error::Overtaken),
+                _ => Ok(len),
+            }
         };
         retry(wait, |wait| match take_ready() {
             Err(Error::Empty) if !wait.expired() => self.try_peek(wait).and_then(|_| take_ready()),
