@@ -71,7 +71,7 @@ pub fn run(options: &Options) -> Result<()> {
     })?;
     drop(progress);
 
-    let (stats, matched, time) = (port.stats()?, pipe.counters(rule)?, started.elapsed());
+    let (time, stats, matched) = (started.elapsed(), port.stats()?, pipe.counters(rule)?);
     let verified = end.verified?;
     let reported = match end.was_capture {
         true => report.finish(Totals { stats, matched, delivered, verified, time }),
