@@ -260,7 +260,7 @@ impl QueChan {
 impl Drop for QueChan {
     fn drop(&mut self) {
         if let Err(error) = self.shut_down() {
-            tracing::warn!(queue = self.address, %error, "a producer's last items may be lost");
+            tracing::warn!(queue = self.address, %error, "closing a queue may have lost items");
         }
     }
 }

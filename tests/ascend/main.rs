@@ -3,6 +3,8 @@
 #[path = "../queue/behaviour.rs"]
 mod behaviour;
 mod between;
+#[path = "../support/cargo.rs"]
+mod cargo;
 mod channel;
 mod devices;
 mod each_call;

@@ -21,11 +21,8 @@ fn with_programs(test: impl FnOnce(Machine, &dyn Fn(&str, &str) -> Command)) {
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let list = scratch.join("ascend-programs.json");
     if is_harness() {
-        BUILT.call_once(|| {
-            let mut arguments = [&["--features=ascend"], &PROGRAMS[..]].concat();
-            arguments.extend((!cfg!(debug_assertions)).then_some("--release"));
-            fs::write(&list, build(scratch.parent().unwrap(), &arguments, |_| ())).unwrap();
-        });
+        BUILT
+            .call_once(|| fs::write(&list, crate::cargo::build_like_this_test(&PROGRAMS)).unwrap());
     }
     let messages = fs::read(list).unwrap();
     let paths: BTreeMap<String, String> = (serde_json::Deserializer::from_slice(&messages))

@@ -10,21 +10,8 @@ use libloading::Library;
 use wharfage::ascend::{Device, Group, LocalQueue, QueueOptions};
 use wharfage::sys::ascend::{self as sys, Api};
 
+use crate::cargo::build;
 use crate::support::alone;
-
-/// Runs `cargo build`, and returns its messages.
-pub fn build(
-    target_folder: &Path,
-    arguments: &[&str],
-    adjust: impl FnOnce(&mut Command),
-) -> String {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--offline", "--message-format=json"]).args(arguments);
-    adjust(cargo.arg("--target-dir").arg(target_folder).current_dir(env!("CARGO_MANIFEST_DIR")));
-    let built = cargo.output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    String::from_utf8(built.stdout).unwrap()
-}
 
 /// Whether this is the test harness, and not a process that a test started.
 pub fn is_harness() -> bool {

@@ -1,6 +1,8 @@
 //! The `ingest` example, run as its users run it.
 
 mod captures;
+#[path = "../support/cargo.rs"]
+mod cargo;
 mod counts;
 mod failures;
 mod gpu;

@@ -16,18 +16,8 @@ pub use crate::lab::eventually;
 
 /// Cargo builds an example that has unit tests only as a test, so this asks for the program.
 static EXECUTABLE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let built = Command::new(env!("CARGO"))
-        .args(["build", "--offline", "--example", "ingest", "--message-format=json"])
-        .args((!cfg!(debug_assertions)).then_some("--release"))
-        .args(cfg!(feature = "cuda").then_some("--features=cuda"))
-        .args(cfg!(feature = "doca").then_some("--features=doca"))
-        .arg("--target-dir")
-        .arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap())
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .output()
-        .unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>();
+    let built = crate::cargo::build_like_this_test(&["--example=ingest"]);
+    let messages = serde_json::Deserializer::from_str(&built).into_iter::<Value>();
     messages.flatten().find_map(|message| Some(message["executable"].as_str()?.into())).unwrap()
 });
 
