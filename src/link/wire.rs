@@ -161,14 +161,14 @@ impl Stream {
     }
 
     fn receive(&self) -> Result<Option<Control>> {
-        if let mut unsent = lock(&self.unsent)
-            && !unsent.is_empty()
-        {
+        let mut unsent = lock(&self.unsent);
+        if !unsent.is_empty() {
             self.send_unsent(&mut unsent);
             if unsent.is_empty() {
                 self.task.watch(EventFlags::IN);
             }
         }
+        drop(unsent);
         let (mut incoming, mut bytes) = (lock(&self.incoming), [0; MAX_MESSAGE]);
         loop {
             let room = &mut bytes[..incoming.splitter.needs()];
