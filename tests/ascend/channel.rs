@@ -15,7 +15,7 @@ const REAL_NPU: &str = "WHARFAGE_TEST_NPU";
 
 /// An owner and another end.
 fn ends(device: &Device, is_on_device: bool) -> (QueChan, QueChan) {
-    let name = format!("test-{:x}", fastrand::u64(..));
+    let name = format!("test-{}-{:x}", std::process::id(), fastrand::u64(..));
     let options = wharfage::ascend::QueueOptions::new(&name).capacity(7);
     if is_on_device {
         let queue = DeviceQueue::create(device, &options).unwrap();

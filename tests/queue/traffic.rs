@@ -19,7 +19,7 @@ pub const LARGE: usize = 10_000;
 pub fn unique_name() -> String {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     let host = if Transport::current() == Transport::Tcp { "127.0.0.1:0/" } else { "" };
-    format!("{host}test-{:x}-{}", fastrand::u64(..), COUNT.fetch_add(1, Relaxed))
+    format!("{host}test-{}-{}", std::process::id(), COUNT.fetch_add(1, Relaxed))
 }
 
 pub fn listen(context: &Context, producers: usize) -> QueChan {
