@@ -116,8 +116,9 @@ fn announce<C: Handle<State = Sender>>(handle: *mut C) -> *mut C {
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        self.stop();
+        // First, or another thread's poll could see the marker of a queue that was only deleted.
         self.jfc.detach(self.id.value);
+        self.stop();
         lock(&self.node.send_queues.all).retain(|other| !Arc::ptr_eq(other, &self.queue));
     }
 }
