@@ -7,6 +7,7 @@
 
 use std::time::{Duration, Instant};
 
+use clap::Parser;
 use wharfage::Wait;
 use wharfage::tagged::{Endpoint, Filter, Parts, Peer};
 use wharfage::urma::Context;
@@ -15,6 +16,23 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// How many are sent before the receiver has a turn.
 const BURST: usize = 64;
+
+/// Times a message while many receives are posted, or many messages wait.
+#[derive(Parser)]
+#[command(name = "matching")]
+struct Arguments {
+    /// One row, such as posted_in_order; all of them if none is given
+    case: Option<String>,
+    /// How many receives or messages [default: a range]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=50_000))]
+    entries: Option<u64>,
+    /// End with one line of JSON: the last column, by row
+    #[arg(long)]
+    json: bool,
+    /// Cargo passes this; without it, nothing runs
+    #[arg(long, hide = true)]
+    bench: bool,
+}
 
 struct Rig {
     receiver: Endpoint,
@@ -80,37 +98,56 @@ fn main() -> Result {
     if !std::env::args().any(|argument| argument == "--bench") {
         return Ok(());
     }
-    let context = Context::open()?;
+    let (arguments, context) = (Arguments::parse(), Context::open()?);
+    let counts = arguments.entries.map_or(vec![100, 1000, 10_000, 50_000], |count| vec![count]);
     println!("ns per message, on {}", context.device().name());
-    println!("{:<33}{:>8}{:>8}{:>8}{:>8}", "entries:", 100, 1000, 10_000, 50_000);
+    print!("{:<33}", "entries:");
+    counts.iter().for_each(|count| print!("{count:>8}"));
+    println!();
     let queues = [
         ("posted", Rig::posted as fn(&mut Rig, &[u64], u64) -> _),
         ("unexpected", Rig::unexpected),
     ];
-    for (queue, run) in queues {
-        for (masks, order) in
-            [(0, "in order"), (0, "reversed"), (0, "shuffled"), (1, "reversed"), (4, "reversed")]
-        {
-            let listen =
-                |end| Endpoint::listen(&context, &format!("matching-{}-{end}", std::process::id()));
-            let (receiver, mut sender) = (listen("to")?, listen("from")?);
-            let peer = sender.peer(&receiver.address().to_string())?;
-            let mut rig = Rig { receiver, sender, peer, buffers: Vec::new() };
-            print!("{queue:<12}{masks} masks, {order:<12}");
-            for count in [100, 1000, 10_000, 50_000] {
-                let mut numbers = Vec::from_iter(0..count);
-                match order {
-                    "reversed" => numbers.reverse(),
-                    "shuffled" => fastrand::Rng::with_seed(1).shuffle(&mut numbers),
-                    _ => {}
-                }
-                let times = (0..(300_000 / count).max(9)).map(|_| run(&mut rig, &numbers, masks));
-                let mut times = times.collect::<Result<Vec<_>>>()?;
-                times.sort();
-                print!("{:>8.1}", times[times.len() / 2].as_secs_f64() * 1e9 / count as f64);
-            }
-            println!();
+    let orders = [
+        (0, "in_order"),
+        (0, "reversed"),
+        (0, "shuffled"),
+        (1, "masked_reversed"),
+        (4, "four_masks_reversed"),
+    ];
+    let mut results = serde_json::Map::new();
+    for ((queue, run), (masks, order)) in queues.into_iter().flat_map(|a| orders.map(|b| (a, b))) {
+        let case = format!("{queue}_{order}");
+        if arguments.case.as_ref().is_some_and(|wanted| *wanted != case) {
+            continue;
         }
+        let listen =
+            |end| Endpoint::listen(&context, &format!("matching-{}-{end}", std::process::id()));
+        let (receiver, mut sender) = (listen("to")?, listen("from")?);
+        let peer = sender.peer(&receiver.address().to_string())?;
+        let mut rig = Rig { receiver, sender, peer, buffers: Vec::new() };
+        print!("{case:<33}");
+        for &count in &counts {
+            let mut numbers = Vec::from_iter(0..count);
+            match order {
+                "in_order" => {}
+                "shuffled" => fastrand::Rng::with_seed(1).shuffle(&mut numbers),
+                _ => numbers.reverse(),
+            }
+            let times = (0..(300_000 / count).max(9)).map(|_| run(&mut rig, &numbers, masks));
+            let mut times = times.collect::<Result<Vec<_>>>()?;
+            times.sort();
+            let ns = times[times.len() / 2].as_secs_f64() * 1e9 / count as f64;
+            print!("{ns:>8.1}");
+            results.insert(case.clone(), ns.into());
+        }
+        println!();
+    }
+    if results.is_empty() {
+        return Err("there is no such case; a run without one lists them".into());
+    }
+    if arguments.json {
+        println!("{}", serde_json::Value::from(results));
     }
     Ok(())
 }
