@@ -69,7 +69,7 @@ fn run(arguments: &Arguments) -> Result {
     let device = Device::open(arguments.npu)?;
     let channels = device.channels()?;
     if arguments.channel.is_empty() {
-        writeln!(io::stdout(), "{}", device.describe()?)?;
+        writeln!(io::stdout(), "{}", device.info()?)?;
         let show = |it: &Channel| writeln!(io::stdout(), "{:>5}  {}", it.id, it.name);
         return Ok(channels.iter().try_for_each(show)?);
     }

@@ -10,12 +10,15 @@
 pub mod ascend;
 #[cfg(feature = "cuda")]
 pub mod gpu;
+mod io_errors;
 mod link;
 mod memory;
 mod net;
 pub mod packet;
 pub mod queue;
 pub mod ring;
+#[cfg(feature = "serde")]
+mod serialisation;
 pub mod soft;
 mod sync;
 pub mod sys;
@@ -27,7 +30,7 @@ pub use net::{Network, NetworkError};
 pub use packet::{FlowPipe, RxQueue};
 pub use queue::QueChan;
 pub use sync::Wait;
-pub use urma::Jetty;
+pub use urma::{Context, Jetty};
 
 /// Runs the manual's code.
 #[cfg(doctest)]

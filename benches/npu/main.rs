@@ -96,7 +96,7 @@ fn check(arrived: &[u8], sent: &[u8]) -> Result {
 
 fn run(arguments: &Arguments) -> Result {
     let device = Device::open(arguments.npu)?;
-    let npu = device.describe()?.to_string();
+    let npu = device.info()?.to_string();
     println!("{npu}");
     let chosen =
         |test: &&Test| arguments.test.map_or(**test != Test::DeviceQueue, |it| it == **test);

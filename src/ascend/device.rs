@@ -12,7 +12,7 @@ use crate::sys::ascend::{self as sys, drvError_t};
 /// An NPU that this process can see.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Npu {
+pub struct DeviceInfo {
     /// What [`Device::open`] takes.
     pub id: u32,
     /// What it is.
@@ -47,7 +47,7 @@ pub enum Link {
     Unknown,
 }
 
-impl fmt::Display for Npu {
+impl fmt::Display for DeviceInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Chip { family, name, version } = &self.chip;
         let link = match self.link {
@@ -61,7 +61,7 @@ impl fmt::Display for Npu {
 }
 
 /// The NPUs that this process can see, or why there are none. It opens nothing.
-pub fn list() -> Result<Vec<Npu>> {
+pub fn list() -> Result<Vec<DeviceInfo>> {
     ids()?.into_iter().map(describe).collect()
 }
 
@@ -84,12 +84,12 @@ fn ids() -> Result<Vec<u32>> {
     unsafe { call!(drvGetDevIDs(ids.as_mut_ptr(), count)) }.map(|()| ids)
 }
 
-fn describe(id: u32) -> Result<Npu> {
+fn describe(id: u32) -> Result<DeviceInfo> {
     let mut info = sys::halChipInfo::default();
     // SAFETY: the pointer is to a live value.
     unsafe { call!(halGetChipInfo(id, &mut info)) }?;
     let (family, name, version) = (text(&info.type_), text(&info.name), text(&info.version));
-    Ok(Npu { id, chip: Chip { family, name, version }, link: link_of(id)? })
+    Ok(DeviceInfo { id, chip: Chip { family, name, version }, link: link_of(id)? })
 }
 
 fn link_of(id: u32) -> Result<Link> {
@@ -163,7 +163,7 @@ impl Device {
     }
 
     /// Its chip and its link.
-    pub fn describe(&self) -> Result<Npu> {
+    pub fn info(&self) -> Result<DeviceInfo> {
         describe(self.id())
     }
 

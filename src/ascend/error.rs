@@ -73,14 +73,9 @@ pub enum Error {
     /// The queue has been destroyed, or never existed.
     #[error("the queue has been destroyed, or never existed")]
     Closed,
-    /// The next item is longer than the buffer. It is still in the queue.
-    #[error("the next item has {needed} bytes, but the buffer only {room}")]
-    BufferTooShort {
-        /// The item's length.
-        needed: usize,
-        /// The buffer's.
-        room: usize,
-    },
+    /// The next item has this many bytes, which the buffer has no room for. It stays queued.
+    #[error("the buffer is too short for an item of {0} bytes")]
+    ShortBuffer(usize),
     /// A queue on an NPU dropped an item, for room or for age, during a dequeue. The item that was
     /// taken may have been cut, and is discarded too. The call can be repeated.
     #[error("the queue dropped items during the dequeue, so the one taken was discarded too")]
@@ -128,17 +123,6 @@ impl Error {
 
     pub(super) fn system(action: &'static str, error: impl Into<io::Error>) -> Self {
         Self::System { action, error: Arc::new(error.into()) }
-    }
-}
-
-impl From<Error> for io::Error {
-    fn from(error: Error) -> Self {
-        let kind = match error {
-            Error::TimedOut => io::ErrorKind::TimedOut,
-            Error::Full | Error::Empty => io::ErrorKind::WouldBlock,
-            _ => io::ErrorKind::Other,
-        };
-        Self::new(kind, error)
     }
 }
 

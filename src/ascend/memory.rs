@@ -14,6 +14,7 @@ const REGISTERED: u32 = 0x100;
 
 /// Where and how [`DeviceMemory`] is allocated.
 #[derive(Clone, Copy, Debug, Default)]
+#[must_use]
 pub struct MemoryOptions {
     ddr: bool,
     huge_pages: bool,
@@ -22,19 +23,16 @@ pub struct MemoryOptions {
 
 impl MemoryOptions {
     /// In DDR. The default is HBM, where the NPU has any.
-    #[must_use]
     pub fn ddr(self) -> Self {
         Self { ddr: true, ..self }
     }
 
     /// In huge pages.
-    #[must_use]
     pub fn huge_pages(self) -> Self {
         Self { huge_pages: true, ..self }
     }
 
     /// Within reach of the media processors (DVPP).
-    #[must_use]
     pub fn media(self) -> Self {
         Self { media: true, ..self }
     }
@@ -150,21 +148,20 @@ unsafe fn copy(to: u64, from: u64, len: usize) -> Result<()> {
 #[derive(Debug)]
 pub struct DeviceMemory(Allocation);
 
-#[allow(clippy::len_without_is_empty, reason = "it never is")]
 impl DeviceMemory {
-    /// Allocates `len` bytes, at least one.
-    pub fn new(device: &Device, len: usize) -> Result<Self> {
-        Self::with_options(device, len, MemoryOptions::default())
+    /// Allocates `size` bytes, at least one.
+    pub fn new(device: &Device, size: usize) -> Result<Self> {
+        Self::with_options(device, size, &MemoryOptions::default())
     }
 
     /// Allocates with chosen options.
-    pub fn with_options(device: &Device, len: usize, options: MemoryOptions) -> Result<Self> {
-        let mut memory = Self(Allocation::new(device, len, options.flags() | device.id())?);
-        memory.fill(0..len, 0).map(|()| memory)
+    pub fn with_options(device: &Device, size: usize, options: &MemoryOptions) -> Result<Self> {
+        let mut memory = Self(Allocation::new(device, size, options.flags() | device.id())?);
+        memory.fill(0..size, 0).map(|()| memory)
     }
 
-    /// In bytes.
-    pub fn len(&self) -> usize {
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
         self.0.len
     }
 

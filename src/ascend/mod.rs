@@ -25,7 +25,7 @@ mod queue;
 mod retry;
 
 pub use block::Block;
-pub use device::{Chip, Device, Link, Npu, host_id, list};
+pub use device::{Chip, Device, DeviceInfo, Link, host_id, list};
 pub use error::{Error, Refused, Result};
 pub use group::Group;
 pub use mbuf::{AnyMbuf, Mbuf, SharedMbuf};

@@ -42,7 +42,7 @@ pub enum Error {
     NotFound(String),
     /// The host cannot be found, reached or listened on, or has another key.
     #[error("cannot use {0}")]
-    Unreachable(String),
+    Unreachable(Arc<io::Error>),
     /// Somebody listens on the name already.
     #[error("{0:?} exists already")]
     NameTaken(String),
@@ -103,29 +103,5 @@ impl From<urma::Error> for Error {
 impl From<urma::Refused> for Error {
     fn from(refused: urma::Refused) -> Self {
         refused.error.into()
-    }
-}
-
-/// The error itself is the source, and [`io::Error::downcast`] gives it back.
-impl From<Error> for io::Error {
-    #[cold]
-    fn from(error: Error) -> Self {
-        let kind = match error {
-            // Programs that poll meet these all the time, so they cost no allocation.
-            Error::Full | Error::Empty => return io::ErrorKind::WouldBlock.into(),
-            Error::TimedOut => io::ErrorKind::TimedOut,
-            Error::Closed => io::ErrorKind::BrokenPipe,
-            Error::PeerLost | Error::ProducerLost => io::ErrorKind::ConnectionReset,
-            Error::NotFound(_) => io::ErrorKind::NotFound,
-            Error::NameTaken(_) => io::ErrorKind::AddrInUse,
-            Error::Refused(_) => io::ErrorKind::ConnectionRefused,
-            Error::BadName(_) | Error::TooLarge(_) | Error::Invalid(_) => {
-                io::ErrorKind::InvalidInput
-            }
-            Error::Unsupported(_) => io::ErrorKind::Unsupported,
-            Error::Protocol(_) => io::ErrorKind::InvalidData,
-            _ => io::ErrorKind::Other,
-        };
-        Self::new(kind, error)
     }
 }

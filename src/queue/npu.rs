@@ -145,7 +145,7 @@ fn send_copy(queue: &mut DeviceQueue, parts: &[&[u8]], context: &[u8], wait: Wai
     if parts.iter().all(|part| part.is_empty()) {
         return Err(EMPTY_ITEMS);
     }
-    queue.enqueue_parts(parts, context, wait).map_err(|error| {
+    queue.enqueue_vectored(parts, context, wait).map_err(|error| {
         let surely_failed = error.is_refusal();
         failed_enqueue(error, surely_failed)
     })

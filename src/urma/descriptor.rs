@@ -1,6 +1,7 @@
 //! Addresses, and the descriptors that carry them to a peer as bytes or as one word of text.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
@@ -11,7 +12,7 @@ use super::{Error, Mode, Result, Token};
 use crate::sys::urma::*;
 
 /// A device's address. It prints as an IPv6 address.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Eid(pub [u8; 16]);
 
 impl From<urma_eid_t> for Eid {
@@ -47,7 +48,7 @@ impl fmt::Debug for Eid {
 }
 
 /// Names a queue among all hosts. It prints as `eid/uasid/id`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct JettyId {
     /// Its device.
     pub eid: Eid,
@@ -146,6 +147,12 @@ macro_rules! encodings {
                     $what,
                     " descriptor"
                 )))
+            }
+        }
+
+        impl Hash for $name {
+            fn hash<H: Hasher>(&self, state: &mut H) {
+                self.to_bytes().hash(state);
             }
         }
 

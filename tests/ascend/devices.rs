@@ -15,7 +15,7 @@ fn listing_describes_each_npu_or_says_why_there_is_none() {
             machine.set("link", value);
             assert_eq!(list().unwrap()[0].link, link);
         }
-        let lines: Vec<_> = list().unwrap().iter().map(Npu::to_string).collect();
+        let lines: Vec<_> = list().unwrap().iter().map(DeviceInfo::to_string).collect();
         assert_eq!(lines, ["npu0: Stand-in HAL V0, over UB", "npu1: Stand-in HAL V0, over UB"]);
         assert_eq!((host_id().unwrap(), machine.count("halDeviceOpen")), (65, 0));
         let absent = Device::open(2).unwrap_err().to_string();
@@ -122,7 +122,7 @@ fn attributes_tell_the_kinds_apart() {
         let inside = device.attributes(memory.address() + 63);
         assert_eq!(summary(inside), (MemoryKind::Device, Some(1), 4096));
         let options = MemoryOptions::default().media().huge_pages();
-        let media = DeviceMemory::with_options(&device, 64, options).unwrap();
+        let media = DeviceMemory::with_options(&device, 64, &options).unwrap();
         assert_eq!(summary(media.attributes()), (MemoryKind::Media, Some(1), 2 << 20));
         let pinned = HostMemory::new(&device, 64).unwrap();
         assert_eq!(summary(pinned.attributes()), (MemoryKind::Pinned, None, 4096));

@@ -145,12 +145,9 @@ fn an_item_that_does_not_fit_stays_in_the_queue() {
         assert_eq!(queue.peek_len(Wait::No).unwrap(), 10);
         let mut buffer = [0; 12];
         let short = queue.dequeue_into(&mut buffer[..9], Wait::No);
-        assert_is!(short, Err(Error::BufferTooShort { needed: 10, room: 9 }));
+        assert_is!(short, Err(Error::ShortBuffer(10)));
         let [mut small, mut large] = [9, 12].map(|len| DeviceMemory::new(&device(), len).unwrap());
-        assert_is!(
-            queue.dequeue_to_device(&mut small, Wait::No),
-            Err(Error::BufferTooShort { .. })
-        );
+        assert_is!(queue.dequeue_to_device(&mut small, Wait::No), Err(Error::ShortBuffer(10)));
         assert_eq!(queue.dequeue_into(&mut buffer, Wait::No).unwrap(), 10);
         assert_eq!(buffer[..10], pattern(0, 10));
         assert_eq!(queue.dequeue_to_device(&mut large, Wait::No).unwrap(), 10);
@@ -163,9 +160,9 @@ fn an_item_that_does_not_fit_stays_in_the_queue() {
 fn parts_are_gathered_and_the_context_travels_beside_them() {
     on_stand_in(|_| {
         let mut queue = device_queue(1);
-        assert_is!(queue.enqueue_parts(&[b"", b""], b"c", Wait::No), Err(Error::Unsupported(_)));
-        assert_is!(queue.enqueue_parts(&[b"a"], &[0; 257], Wait::No), Err(Error::Limit { .. }));
-        queue.enqueue_parts(&[b"ab", b"", b"cd"], &pattern(1, 256), Wait::No).unwrap();
+        assert_is!(queue.enqueue_vectored(&[b"", b""], b"c", Wait::No), Err(Error::Unsupported(_)));
+        assert_is!(queue.enqueue_vectored(&[b"a"], &[0; 257], Wait::No), Err(Error::Limit { .. }));
+        queue.enqueue_vectored(&[b"ab", b"", b"cd"], &pattern(1, 256), Wait::No).unwrap();
         let (mut item, mut context) = (vec![9; 99], [0; 257]);
         assert!(queue.dequeue_with_context(&mut item, &mut context, Wait::No).is_err());
         queue.dequeue_with_context(&mut item, &mut context[..256], Wait::No).unwrap();

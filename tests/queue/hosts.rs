@@ -87,7 +87,7 @@ fn queues_share_a_port_and_are_told_apart_by_name() {
 fn another_key_or_no_network_is_a_clear_error() {
     let mut owner = QueChan::listen(&context(&random_key()), "127.0.0.1:0/keyed").unwrap();
     let stranger = promptly(|| QueChan::attach(&context(&random_key()), owner.address(), PATIENCE));
-    assert_is!(stranger, Err(Error::Unreachable(why)) if why.contains("another key"));
+    assert_is!(stranger, Err(Error::Unreachable(why)) if why.to_string().contains("another key"));
     assert_eq!(owner.stats().producers, 0);
     let offline = Device::software().open_on(None).unwrap();
     for result in [

@@ -36,6 +36,7 @@ impl Device {
 
 /// How a channel samples.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct ProfileOptions {
     period: u32,
     config: Vec<u8>,
@@ -49,13 +50,11 @@ impl Default for ProfileOptions {
 
 impl ProfileOptions {
     /// The time between samples, in the channel's own unit. The default is 10.
-    #[must_use]
     pub fn period(self, period: u32) -> Self {
         Self { period, ..self }
     }
 
     /// The channel's own settings: up to 128 bytes, or 8 for a channel that a process owns.
-    #[must_use]
     pub fn config(self, bytes: &[u8]) -> Self {
         Self { config: bytes.into(), ..self }
     }

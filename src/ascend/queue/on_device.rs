@@ -69,12 +69,12 @@ impl DeviceQueue {
 
     /// Copies an item of at least one byte into the queue, waiting for room.
     pub fn enqueue(&mut self, item: &[u8], wait: impl Into<Wait>) -> Result<()> {
-        self.enqueue_parts(&[item], &[], wait)
+        self.enqueue_vectored(&[item], &[], wait)
     }
 
     /// Copies `parts` into the queue as one item. Up to 256 bytes of `context` become the private
     /// area of its mbuf.
-    pub fn enqueue_parts(
+    pub fn enqueue_vectored(
         &mut self,
         parts: &[&[u8]],
         context: &[u8],
@@ -96,7 +96,7 @@ impl DeviceQueue {
         if memory.device().id() != self.device.id() {
             return Err(Refused::returning(Error::Invalid("that is another NPU's memory"), memory));
         }
-        let whole = [(memory.address(), memory.len())].into_iter();
+        let whole = [(memory.address(), memory.size())].into_iter();
         // SAFETY: the memory is held below, unless the item surely was not enqueued.
         match Vector::new(&mut [], whole).and_then(|it| unsafe { self.put(it, wait.into()) }) {
             Err(error) if error.is_refusal() => Err(Refused::returning(error, memory)),
@@ -193,7 +193,7 @@ impl DeviceQueue {
         wait: impl Into<Wait>,
     ) -> Result<usize> {
         // SAFETY: the length is checked, and the memory is borrowed exclusively.
-        unsafe { self.take(&mut [], wait.into(), fitting(memory.address(), memory.len())) }
+        unsafe { self.take(&mut [], wait.into(), fitting(memory.address(), memory.size())) }
     }
 
     /// # Safety
@@ -251,6 +251,6 @@ impl DeviceQueue {
 fn fitting(address: u64, room: usize) -> impl Fn(usize) -> Result<u64> {
     move |needed| match needed <= room {
         true => Ok(address),
-        false => Err(Error::BufferTooShort { needed, room }),
+        false => Err(Error::ShortBuffer(needed)),
     }
 }

@@ -8,6 +8,7 @@ use crate::sys::ascend::{QUEUE_WORK_MODE, QueueAttr};
 
 /// How a queue is set up.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct QueueOptions {
     name: String,
     capacity: usize,
@@ -23,25 +24,21 @@ impl QueueOptions {
     }
 
     /// How many items it holds: 1 to 8191. The default is 1023.
-    #[must_use]
     pub fn capacity(self, items: usize) -> Self {
         Self { capacity: items, ..self }
     }
 
     /// A full queue drops its oldest item, instead of refusing a new one.
-    #[must_use]
     pub fn overwrite(self) -> Self {
         Self { overwrite: true, ..self }
     }
 
     /// Items that have waited longer are dropped. The driver counts whole milliseconds.
-    #[must_use]
     pub fn max_age(self, age: Duration) -> Self {
         Self { max_age: Some(age), ..self }
     }
 
     /// Selects the HAL's pull mode for a consumer that subscribes to events. The default is push.
-    #[must_use]
     pub fn pull(self) -> Self {
         Self { pull: true, ..self }
     }
