@@ -92,6 +92,23 @@ fn on_an_awkward_device_that_lands_requests_during_the_teardown() {
 }
 
 #[test]
+fn a_bound_jetty_that_cannot_be_stopped_is_unbound_and_deleted_with_its_requests() {
+    for seed in 0..20 {
+        let awkward = Awkward::new(seed);
+        let ledger = Ledger::over(&awkward.device);
+        let pair = Pair::new(&ledger.device);
+        awkward.pause(true);
+        let handles =
+            shared_and_bound_handles(&pair.near.context, &pair.near.segment, &pair.remote);
+        ledger.fail("urma_modify_jetty", 0);
+        drop(handles);
+        assert!(ledger.has_failed());
+        drop(pair);
+        ledger.assert_clean();
+    }
+}
+
+#[test]
 fn from_several_threads_at_once() {
     on_each_device(|device| {
         for seed in 0..30 {

@@ -26,6 +26,8 @@ pub fn build_like_this_test(targets: &[&str]) -> String {
         ("--features=bindgen", cfg!(feature = "bindgen")),
         ("--features=cuda", cfg!(feature = "cuda")),
         ("--features=doca", cfg!(feature = "doca")),
+        ("--features=serde", cfg!(feature = "serde")),
+        ("--features=tokio", cfg!(feature = "tokio")),
     ];
     let chosen = options.into_iter().filter_map(|(option, is_on)| is_on.then_some(option));
     build(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap(), targets, |it| {

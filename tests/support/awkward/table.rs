@@ -45,6 +45,7 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
     urma_post_jfs_wr: post,
     urma_create_jetty: create_jetty,
     urma_modify_jetty: modify_jetty,
+    urma_unbind_jetty: unbind_jetty,
     urma_flush_jetty: flush,
     urma_delete_jetty: delete,
     urma_post_jetty_send_wr: post,
@@ -158,8 +159,18 @@ unsafe fn create_sender<T>(
     let mut queue = Queue::default();
     queue.suspends_on_error = flags.error_suspend() != 0;
     let (queue, changed) = (Mutex::new(queue), Condvar::new());
-    let sender =
-        Arc::new(Sender { settings, context, config, id, inner, inner_jfc, queue, changed });
+    let was_unbound = false.into();
+    let sender = Arc::new(Sender {
+        settings,
+        context,
+        config,
+        id,
+        inner,
+        inner_jfc,
+        was_unbound,
+        queue,
+        changed,
+    });
     let (worker, seed) = (sender.clone(), settings.seed.fetch_add(1 << 32, SeqCst));
     let thread = std::thread::spawn(move || worker.run(fastrand::Rng::with_seed(seed)));
     SENDERS.lock().unwrap().push(Running { handle: handle.addr(), sender, thread });
@@ -174,6 +185,12 @@ unsafe extern "C" fn modify_jfs(jfs: *mut urma_jfs_t, attr: *mut urma_jfs_attr_t
 unsafe extern "C" fn modify_jetty(jetty: *mut urma_jetty_t, attr: *mut urma_jetty_attr_t) -> i32 {
     // SAFETY: the caller vouches for `attr`.
     enter(jetty, unsafe { (*attr).state })
+}
+
+unsafe extern "C" fn unbind_jetty(jetty: *mut urma_jetty_t) -> i32 {
+    sender_of(jetty).unwrap().was_unbound.store(true, SeqCst);
+    // SAFETY: the caller vouches for the handle.
+    unsafe { (SOFT.urma_unbind_jetty)(jetty) }
 }
 
 fn enter<T>(queue: *mut T, state: urma_jetty_state) -> urma_status_t {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::ptr;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
@@ -31,6 +31,8 @@ pub struct Sender {
     pub inner: Inner,
     /// Where the completions of `inner` go.
     pub inner_jfc: *mut urma_jfc_t,
+    /// A jetty that would not stop is unbound all the same, and the requests that it holds fail.
+    pub was_unbound: AtomicBool,
     pub queue: Mutex<Queue>,
     pub changed: Condvar,
 }
@@ -130,6 +132,9 @@ impl Sender {
                 Inner::Jetty(jetty) => (SOFT.urma_post_jetty_send_wr)(jetty, wr, &mut bad),
             }
         });
+        if status == libc::EINVAL && self.was_unbound.load(SeqCst) {
+            return Status::URMA_CR_WR_FLUSH_ERR;
+        }
         assert_eq!(status, 0, "the software device refused a piece");
         // SAFETY: the Jfc is live, and there is room for one record.
         while unsafe { (SOFT.urma_poll_jfc)(self.inner_jfc, 1, &mut record) } == 0 {
