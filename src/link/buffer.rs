@@ -14,32 +14,48 @@ use crate::urma::{Access, Context, Segment};
 
 /// Bytes that a peer can fetch or fill with one copy. It is registered once, so keep it for reuse.
 pub struct SharedBuffer {
-    /// `None` only while it is dropped.
-    memory: Option<Lendable>,
+    /// Boxed, as every post and completion moves the buffer. `None` only while it is dropped.
+    memory: Option<Box<Memory>>,
     len: usize,
+}
+
+struct Memory {
+    bytes: Lendable,
     access: Access,
     context: Context,
-    /// Where its memory goes when it is dropped.
+    /// Where it goes when its buffer is dropped.
     home: Weak<Spares>,
 }
+
+impl Memory {
+    fn new(context: &Context, size: usize, access: Access) -> Result<Box<Self>> {
+        let bytes = Lendable::new(context, size, access)?;
+        Ok(Box::new(Self { bytes, access, context: context.clone(), home: Weak::new() }))
+    }
+}
+
+const PRESENT: &str = "its memory is there until the drop";
 
 impl SharedBuffer {
     /// Allocates `len` zeroed bytes, for queues and endpoints on `context`. Others copy it.
     pub fn new(context: &Context, len: usize) -> Result<Self> {
-        let (access, context) = (Access::ReadWrite, context.clone());
-        let memory = Some(Lendable::new(&context, len.max(1), access)?);
-        Ok(Self { memory, len, access, context, home: Weak::new() })
+        Ok(Self { memory: Some(Memory::new(context, len.max(1), Access::ReadWrite)?), len })
     }
 
     #[inline(always)]
-    fn memory(&self) -> &Lendable {
-        self.memory.as_ref().expect("it is there until the drop")
+    fn memory(&self) -> &Memory {
+        self.memory.as_ref().expect(PRESENT)
+    }
+
+    #[inline(always)]
+    fn memory_mut(&mut self) -> &mut Memory {
+        self.memory.as_mut().expect(PRESENT)
     }
 
     /// The most that it can hold.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.memory().size()
+        self.memory().bytes.size()
     }
 
     /// Sets its length, up to its capacity. No byte changes.
@@ -54,22 +70,25 @@ impl SharedBuffer {
 
     /// Its segment, if requests on `context` can read it and, if need be, `store` into it.
     pub(super) fn segment_on(&self, context: &Context, store: bool) -> Option<&Segment> {
-        let usable = self.context == *context && !(store && self.access == Access::Read);
-        usable.then(|| self.memory().segment())
+        let memory = self.memory();
+        let usable = memory.context == *context && !(store && memory.access == Access::Read);
+        usable.then(|| memory.bytes.segment())
     }
 
     /// Moves the bytes to memory that no peer has been told of, and unregisters the old.
     fn move_out_of_reach(&mut self) -> Result<()> {
-        let mut fresh = Lendable::new(&self.context, self.capacity(), self.access)?;
+        let old = self.memory();
+        let mut fresh = Memory::new(&old.context, old.bytes.size(), old.access)?;
         // Not through a slice, as the peer may still be writing.
-        self.memory().segment().read(0, fresh.bytes_mut(0, self.len))?;
+        old.bytes.segment().read(0, fresh.bytes.bytes_mut(0, self.len))?;
+        fresh.home = old.home.clone();
         self.memory = Some(fresh);
         Ok(())
     }
 
     /// Keeps its memory from being used again, as a peer may still reach it.
     pub(super) fn retire(&mut self) {
-        self.home = Weak::new();
+        self.memory_mut().home = Weak::new();
     }
 }
 
@@ -78,20 +97,23 @@ impl Deref for SharedBuffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.memory().bytes(0, self.len)
+        self.memory().bytes.bytes(0, self.len)
     }
 }
 
 impl DerefMut for SharedBuffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.memory.as_mut().map_or(&mut [], |memory| memory.bytes_mut(0, self.len))
+        let len = self.len;
+        self.memory_mut().bytes.bytes_mut(0, len)
     }
 }
 
 impl Drop for SharedBuffer {
     fn drop(&mut self) {
-        if let (Some(home), Some(memory)) = (self.home.upgrade(), self.memory.take()) {
+        if let Some(memory) = self.memory.take()
+            && let Some(home) = memory.home.upgrade()
+        {
             home.give_back(memory);
         }
     }
@@ -130,7 +152,7 @@ impl Part {
         {
             buffer.retire();
             let mut copy = vec![0; buffer.len];
-            buffer.memory().segment().read(0, &mut copy).expect("its length is within it");
+            buffer.memory().bytes.segment().read(0, &mut copy).expect("its length is within it");
             *self = Self::Vec(copy);
         }
     }
@@ -174,7 +196,10 @@ impl Parts {
     /// The sum of their lengths.
     #[inline]
     pub fn total_len(&self) -> usize {
-        self.iter().map(Part::used).sum()
+        match self {
+            Self::One(part) => part.used(),
+            _ => self.iter().map(Part::used).sum(),
+        }
     }
 
     /// All of them.
@@ -300,7 +325,7 @@ pub(super) struct Spares {
     context: Context,
     access: Access,
     /// Oldest first, each with the time when it came back.
-    free: Mutex<VecDeque<(Lendable, Instant)>>,
+    free: Mutex<VecDeque<(Box<Memory>, Instant)>>,
     /// The task that calls [`sweep`](Self::sweep).
     sweeper: TaskHandle,
     /// Whether its timer is set.
@@ -323,23 +348,26 @@ impl Spares {
         let step = if len <= 64 << 20 { len.next_power_of_two() } else { 32 << 20 };
         let (size, mut free) = (len.max(1).next_multiple_of(step), lock(&self.free));
         // The one used last is the likeliest to be in the cache.
-        let fitting = free.iter().rposition(|spare| spare.0.size() == size);
+        let fitting = free.iter().rposition(|spare| spare.0.bytes.size() == size);
         let spare = fitting.and_then(|index| free.remove(index));
         drop(free);
         let memory = match spare {
             Some((memory, _)) => memory,
-            None => Lendable::new(&self.context, size, self.access)?,
+            None => {
+                let mut memory = Memory::new(&self.context, size, self.access)?;
+                memory.home = Arc::downgrade(self);
+                memory
+            }
         };
-        let (context, home) = (self.context.clone(), Arc::downgrade(self));
-        Ok(SharedBuffer { memory: Some(memory), len, access: self.access, context, home })
+        Ok(SharedBuffer { memory: Some(memory), len })
     }
 
-    fn give_back(&self, memory: Lendable) {
+    fn give_back(&self, memory: Box<Memory>) {
         let mut free = lock(&self.free);
         free.push_back((memory, Instant::now()));
         while free.len() > Self::MOST
             || (free.len() > 1
-                && free.iter().map(|it| it.0.size()).sum::<usize>() > Self::MOST_BYTES)
+                && free.iter().map(|it| it.0.bytes.size()).sum::<usize>() > Self::MOST_BYTES)
         {
             free.pop_front();
         }

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::held::{Body, Message};
-use super::operations::scatter;
+use super::operations::{Role, fill};
 use super::receive::Found;
-use super::{Direction, Endpoint, Envelope, Error, Filter, Parts, Report, Result, Ticket};
+use super::{Endpoint, Envelope, Error, Filter, Parts, Report, Result, Ticket};
 use crate::link::Discarder;
 use crate::sync::Wait;
 
@@ -126,13 +126,13 @@ impl Endpoint {
         report: impl Into<Report>,
     ) -> Ticket {
         let (envelope, buffers) = (claim.envelope, buffers.into());
-        let ticket =
-            self.operations.open(Direction::Receive, report.into(), buffers, Some(envelope), None);
+        let ticket = self.operations.open(Role::ReceiveNamed, report.into(), buffers);
+        self.operations[ticket.slot].set_envelope(&envelope);
         match self.lane_of(&claim) {
             Ok(lane) => {
                 claim.body.take().map_or((), |it| self.give(ticket.slot, envelope, it, lane))
             }
-            Err(error) => self.operations.finish(ticket.slot, 0, Err(error)),
+            Err(error) => self.operations.fail(ticket.slot, error),
         }
         ticket
     }
@@ -142,7 +142,7 @@ impl Endpoint {
     pub fn receive_claimed(&mut self, mut claim: Claim, buffer: &mut [u8]) -> Result<Envelope> {
         let (envelope, lane) = (claim.envelope, self.lane_of(&claim)?);
         if let Some(payload) = claim.body.as_ref().and_then(Body::bytes) {
-            let stored = scatter(payload, &mut [buffer]);
+            let stored = fill(buffer, payload);
             claim.body.take().into_iter().for_each(|body| self.held.recycle(body));
             return self.conclude(envelope, stored);
         }
@@ -150,7 +150,7 @@ impl Endpoint {
         let landing = landing.transpose()?.map_or(Parts::None, Parts::from);
         let ticket = self.post_claimed(claim, landing, Report::on_failure(0));
         let completion = self.wait_for(ticket, Wait::Forever)?;
-        scatter(completion.bytes(), &mut [buffer]);
+        fill(buffer, completion.bytes());
         completion.result.map(|()| envelope)
     }
 }

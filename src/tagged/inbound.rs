@@ -3,10 +3,10 @@
 use super::dial::Greeting;
 use super::held::{Body, Message};
 use super::matcher::Pattern;
-use super::operations::Stage;
+use super::operations::Role;
 use super::progress::Progress;
 use super::{Endpoint, Envelope, Error, Part, Parts, Peer, Result, stamp};
-use crate::link::{Arrival, Link, Offer, Pulled, Pulling, Receiver};
+use crate::link::{Arrival, Link, Listener, Offer, Pulled, Pulling, Receiver};
 
 /// The most frames that one lane gives before the next has its turn.
 const TURN: usize = 64;
@@ -58,13 +58,20 @@ impl Lane {
 }
 
 impl Endpoint {
+    #[inline(always)]
+    pub(super) fn has_callers(&self) -> bool {
+        self.listener.as_ref().is_some_and(Listener::has_waiting)
+    }
+
     /// Takes the links that peers have made. True if there were any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn accept(&mut self) -> bool {
-        let Some(listener) = self.listener.as_ref().filter(|it| it.has_waiting()) else {
-            return false;
-        };
-        for link in listener.accept() {
+        self.has_callers() && self.admit_callers()
+    }
+
+    #[cold]
+    fn admit_callers(&mut self) -> bool {
+        for link in self.listener.as_ref().map(Listener::accept).unwrap_or_default() {
             if let Err(error) = self.admit(link) {
                 tracing::info!(%error, "dropped a link to a tagged endpoint");
             }
@@ -230,13 +237,9 @@ impl Endpoint {
 
     #[inline]
     pub(super) fn start_pull(&mut self, lane: usize, slot: u32, envelope: Envelope, offer: Offer) {
-        let operation = &mut self.operations.slots[slot];
-        (operation.stage, operation.completion.envelope) = (Stage::Moving, Some(envelope));
-        self.lanes[lane].pull(
-            offer,
-            std::mem::take(&mut operation.completion.buffers),
-            slot.into(),
-        );
+        let operation = &mut self.operations[slot];
+        operation.start_moving(&envelope);
+        self.lanes[lane].pull(offer, std::mem::take(&mut operation.buffers), slot.into());
         self.pulls += 1;
     }
 
@@ -294,13 +297,12 @@ impl Endpoint {
         if tag & FOR_HELD != 0 {
             return self.landed(slot, result.map(|()| parts.into_first()));
         }
-        let completion = &mut self.operations.slots[slot].completion;
         let is_withheld = parts.is_empty() && len > 0;
-        completion.buffers = parts;
-        match (result, completion.envelope) {
-            (Ok(()), Some(envelope)) => self.operations.finish(slot, len, envelope.outcome(len)),
-            (Err(error), _) if !is_withheld => self.lose_match(slot, error),
-            (result, _) => self.operations.finish(slot, 0, result),
+        self.operations[slot].buffers = parts;
+        match result {
+            Ok(()) => self.operations.received(slot, len),
+            Err(error) if is_withheld => self.operations.fail(slot, error),
+            Err(error) => self.lose_match(slot, error),
         }
     }
 
@@ -326,16 +328,15 @@ impl Endpoint {
     /// The message that a receive had matched has been lost with its sender. One that names no peer
     /// has its place back.
     fn lose_match(&mut self, slot: u32, error: Error) {
-        let operation = &mut self.operations.slots[slot];
-        let Some(filter) = operation.filter.filter(|it| it.source.is_none()) else {
-            return self.operations.finish(slot, 0, Err(error));
-        };
-        (operation.stage, operation.completion.envelope) = (Stage::Waiting, None);
-        match self.held.queue.find(&filter.pattern()) {
+        let operation = &mut self.operations[slot];
+        if operation.role != Role::ReceiveAny {
+            return self.operations.fail(slot, error);
+        }
+        operation.wait_again();
+        let pattern = self.posted.pattern(slot);
+        match self.held.queue.find(&pattern) {
             Some(id) => self.give_held(slot, id),
-            None => {
-                self.posted.put_back(slot, filter.pattern(), operation.completion.ticket.serial)
-            }
+            None => self.posted.put_back(slot, pattern, operation.serial),
         }
     }
 

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use super::envelope::MAX_PREFIX;
-use super::operations::{Stage, gather};
-use super::{Destination, Direction, Endpoint, Error, Part, Parts, Peer, Report, Result};
+use super::operations::{Role, Stage, gather};
+use super::{Destination, Endpoint, Error, Part, Parts, Peer, Report, Result};
 use crate::link::{Sender, Settled};
 use crate::sync::Wait;
 
 /// From this length on, a [`SharedBuffer`](super::SharedBuffer) is not copied into the lane.
-const MIN_OFFERED: usize = 16 << 10;
+pub(super) const MIN_OFFERED: usize = 16 << 10;
 /// The most copies of large borrowed messages that wait for one peer.
 const MAX_COPIES: usize = 32;
 /// The most bytes that they may have together, unless there is only one.
@@ -116,13 +116,13 @@ impl Endpoint {
     #[inline]
     pub(super) fn launch(&mut self, peer: Peer, slot: u32) -> bool {
         let Some(outbound) = &mut self.peers.entries[peer.index].outbound else { return false };
-        let operation = &mut self.operations.slots[slot];
-        let Some(envelope) = operation.completion.envelope else { return false };
+        let operation = &mut self.operations[slot];
+        let Some(envelope) = operation.envelope() else { return false };
         let (to, len) = (envelope.destination(), envelope.len);
-        let buffers = &mut operation.completion.buffers;
+        let buffers = &mut operation.buffers;
         let is_shared = || buffers.iter().all(|part| matches!(part, Part::Shared(_)));
         let is_eager = outbound.fits_frame(&to, len)
-            && !operation.report.awaits_match
+            && !operation.awaits_match
             && (len < MIN_OFFERED || !is_shared());
         let result = if !outbound.carries_messages {
             Err(DOES_NOT_RECEIVE)
@@ -142,7 +142,7 @@ impl Endpoint {
             }
         };
         match result {
-            Ok(()) => self.operations.finish(slot, len, Ok(())),
+            Ok(()) => self.operations.succeed(slot),
             Err(Error::Full) => return false,
             Err(error) => self.fail_send(slot, error),
         }
@@ -160,10 +160,8 @@ impl Endpoint {
         };
         let len = copy.total_len();
         let serial = outbound.offer(to, copy)?;
-        let (report, envelope) = (Report::on_failure(0), Some(to.envelope(len)));
-        let slot = self.operations.open(Direction::Send, report, Parts::None, envelope, None).slot;
-        let operation = &mut self.operations.slots[slot];
-        (operation.stage, operation.is_copy) = (Stage::Moving, true);
+        let slot = self.operations.open(Role::SendCopy, Report::on_failure(0), Parts::None).slot;
+        self.operations[slot].start_moving(&to.envelope(len));
         outbound.offers.insert(serial, slot);
         outbound.copies += 1;
         outbound.copied_bytes += len;
@@ -182,15 +180,15 @@ impl Endpoint {
             };
             has_moved = true;
             let Some(slot) = outbound.offers.remove(&serial) else { continue };
-            let (operation, len) = (&mut self.operations.slots[slot], parts.total_len());
-            if operation.is_copy {
+            let (operation, len) = (&mut self.operations[slot], parts.total_len());
+            if operation.role == Role::SendCopy {
                 outbound.copies -= 1;
                 outbound.copied_bytes -= len;
             } else {
-                operation.completion.buffers = parts;
+                operation.buffers = parts;
             }
             match result {
-                Ok(()) => self.operations.finish(slot, len, Ok(())),
+                Ok(()) => self.operations.succeed(slot),
                 Err(error) => self.fail_send(slot, error),
             }
         }
@@ -198,10 +196,10 @@ impl Endpoint {
     }
 
     pub(super) fn fail_send(&mut self, slot: u32, error: Error) {
-        if self.is_closing || self.operations.slots[slot].is_copy {
+        if self.is_closing || self.operations[slot].role == Role::SendCopy {
             self.loss.get_or_insert(error.clone());
         }
-        self.operations.finish(slot, 0, Err(error));
+        self.operations.fail(slot, error);
     }
 
     /// Sees to dials, backlogs and offers. True if anything has changed.

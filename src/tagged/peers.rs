@@ -4,7 +4,6 @@ use std::collections::{HashMap, VecDeque};
 
 use super::dial::{self, Dial, Greeting};
 use super::matcher::Label;
-use super::operations::Stage;
 use super::outbound::Outbound;
 use super::slab::Slab;
 use super::{Address, Endpoint, Error, Peer, Result, stamp};
@@ -212,15 +211,8 @@ impl Endpoint {
     /// Fails the receives that name a peer, as nothing more will come from it.
     pub(super) fn fall_silent(&mut self, peer: Peer, error: Error) {
         let error = self.peers.entries[peer.index].silence.get_or_insert(error).clone();
-        let named = self.operations.slots.iter().filter(|(_, operation)| {
-            operation.stage == Stage::Waiting
-                && operation.filter.is_some_and(|filter| filter.source == Some(peer))
-        });
-        let mut named: Vec<_> = named.map(|(_, it)| it.completion.ticket).collect();
-        named.sort_unstable_by_key(|ticket| ticket.serial);
-        for ticket in named {
-            self.posted.remove(ticket.slot);
-            self.operations.finish(ticket.slot, 0, Err(error.clone()));
+        for slot in self.posted.take_named(peer.index) {
+            self.operations.fail(slot, error.clone());
         }
     }
 }

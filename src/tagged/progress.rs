@@ -148,7 +148,7 @@ impl Endpoint {
     /// [`Error::Cancelled`]. False if it is too late: the operation then keeps its own result.
     pub fn cancel(&mut self, ticket: Ticket) -> bool {
         let operation = self.operations.get(ticket).filter(|it| it.stage == Stage::Waiting);
-        match operation.map(|it| it.completion.envelope) {
+        match operation.map(|it| it.envelope()) {
             None => return false,
             Some(None) => self.posted.remove(ticket.slot),
             Some(Some(envelope)) => {
@@ -156,7 +156,7 @@ impl Endpoint {
                 backlog.iter().position(|&slot| slot == ticket.slot).map(|at| backlog.remove(at));
             }
         }
-        self.operations.finish(ticket.slot, 0, Err(Error::Cancelled));
+        self.operations.fail(ticket.slot, Error::Cancelled);
         true
     }
 

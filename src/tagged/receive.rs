@@ -2,7 +2,7 @@
 
 use super::held::{Body, Message};
 use super::matcher::Pattern;
-use super::operations::{Stage, scatter};
+use super::operations::{Role, fill, scatter};
 use super::progress::or_empty;
 use super::{Direction, Endpoint, Envelope, Error, Filter, Parts, Refused, Report, Result, Ticket};
 use crate::sync::Wait;
@@ -27,12 +27,12 @@ impl Endpoint {
     }
 
     #[inline(always)]
+    pub(super) fn has_room(&self) -> bool {
+        self.operations.len() < self.options.operations
+    }
+
     pub(super) fn check_room(&self) -> Result<()> {
-        if self.operations.slots.len() < self.options.operations {
-            Ok(())
-        } else {
-            Err(Error::Full)
-        }
+        if self.has_room() { Ok(()) } else { Err(Error::Full) }
     }
 
     /// The oldest unexpected message for a filter that has been checked. It fails if the filter
@@ -209,7 +209,7 @@ impl Endpoint {
         wait: impl Into<Wait>,
     ) -> Result<Envelope> {
         let room = buffer.len();
-        let copy = |envelope: &Envelope, bytes: &[u8]| (*envelope, scatter(bytes, &mut [buffer]));
+        let copy = |envelope: &Envelope, bytes: &[u8]| (*envelope, fill(buffer, bytes));
         let (envelope, stored) = self.visit(filter.into(), room, wait.into(), copy)?;
         self.conclude(envelope, stored)
     }
@@ -278,7 +278,7 @@ impl Endpoint {
 
     /// Starts a receive into `buffers`, which are filled in turn, each up to its length. The
     /// completion hands them back. A large message moves straight into them, in later calls.
-    #[inline]
+    #[inline(always)]
     pub fn post_receive(
         &mut self,
         filter: impl Into<Filter>,
@@ -286,6 +286,29 @@ impl Endpoint {
         report: impl Into<Report>,
     ) -> Result<Ticket, Refused> {
         let (filter, buffers, report) = (filter.into(), buffers.into(), report.into());
+        let is_present = |peer| {
+            self.peers.get(peer).is_ok_and(|it| it.lane.is_some() && it.silence.is_none())
+        };
+        if filter.source.is_none_or(is_present)
+            && self.options.receives
+            && self.held.queue.is_empty()
+            && self.has_room()
+            && !(filter.source.is_some() && self.has_callers())
+        {
+            let ticket = self.operations.open(Role::receiving(&filter), report, buffers);
+            self.posted.push(ticket.slot, filter.pattern(), ticket.serial);
+            return Ok(ticket);
+        }
+        self.post_receive_slowly(filter, buffers, report)
+    }
+
+    #[inline(never)]
+    fn post_receive_slowly(
+        &mut self,
+        filter: Filter,
+        buffers: Parts,
+        report: Report,
+    ) -> Result<Ticket, Refused> {
         if let Err(error) = self.check_receives(&filter).and_then(|()| self.check_room()) {
             return Err(Refused { error, buffers });
         }
@@ -295,11 +318,14 @@ impl Endpoint {
         }
         let pattern = filter.pattern();
         let found = self.search(&filter, &pattern);
-        let ticket = self.operations.open(Direction::Receive, report, buffers, None, Some(filter));
+        let ticket = self.operations.open(Role::receiving(&filter), report, buffers);
         match found {
             Ok(None) => self.posted.push(ticket.slot, pattern, ticket.serial),
-            Ok(Some(id)) => self.give_held(ticket.slot, id),
-            Err(error) => self.operations.finish(ticket.slot, 0, Err(error)),
+            Ok(Some(id)) => {
+                self.posted.note(ticket.slot, pattern, ticket.serial);
+                self.give_held(ticket.slot, id);
+            }
+            Err(error) => self.operations.fail(ticket.slot, error),
         }
         Ok(ticket)
     }
@@ -309,9 +335,7 @@ impl Endpoint {
         let message = &mut self.held.messages[id];
         if let Body::Landing { heir } = &mut message.body {
             *heir = Some(slot);
-            let operation = &mut self.operations.slots[slot];
-            (operation.stage, operation.completion.envelope) =
-                (Stage::Moving, Some(message.envelope));
+            self.operations[slot].start_moving(&message.envelope);
             return self.unqueue(id);
         }
         let Message { envelope, body, .. } = self.take_held(id);
@@ -328,7 +352,7 @@ impl Endpoint {
         if let (Body::Offered(offer), Some(lane)) = (body, lane) {
             return self.start_pull(lane, slot, envelope, offer);
         }
-        self.operations.slots[slot].completion.envelope = Some(envelope);
-        self.operations.finish(slot, 0, Err(Error::PeerLost));
+        self.operations[slot].set_envelope(&envelope);
+        self.operations.fail(slot, Error::PeerLost);
     }
 }

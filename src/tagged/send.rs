@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::operations::gather;
-use super::outbound::{DOES_NOT_RECEIVE, Outbound};
+use super::operations::{Role, fill, gather};
+use super::outbound::{DOES_NOT_RECEIVE, MIN_OFFERED, Outbound};
 use super::{
     Destination, Direction, Endpoint, Error, Parts, Peer, Refused, Report, Result, Ticket,
 };
@@ -16,6 +16,18 @@ impl Endpoint {
         let entry = self.peers.entries.get_mut(peer.index)?;
         let is_open = entry.peer == peer && entry.backlog.is_empty();
         entry.outbound.as_mut().filter(|it| is_open && it.carries_messages)
+    }
+
+    /// Sends a small message if nothing else needs seeing to, and otherwise does nothing.
+    #[inline(always)]
+    fn send_plainly(&mut self, to: &Destination, message: &[u8]) -> bool {
+        let Some(link) = self.open_link(to.peer) else { return false };
+        link.sender.send_plainly_with(
+            to.meta(),
+            to.prefix_len() + message.len(),
+            #[inline(always)]
+            |body| _ = fill(to.write_prefix(body), message),
+        )
     }
 
     /// Sends a copy of `message`, which is libfabric's inject. It waits for the connection and for
@@ -31,14 +43,7 @@ impl Endpoint {
         wait: impl Into<Wait>,
     ) -> Result<()> {
         let to = to.into();
-        if let Some(link) = self.open_link(to.peer)
-            && link.sender.send_plainly_with(
-                to.meta(),
-                to.prefix_len() + message.len(),
-                #[inline(always)]
-                |body| to.write_prefix(body).copy_from_slice(message),
-            )
-        {
+        if self.send_plainly(&to, message) {
             self.operations.tally(Direction::Send, true);
             return Ok(());
         }
@@ -130,7 +135,7 @@ impl Endpoint {
     /// discarded.
     ///
     /// If the peer is not connected yet or has no room, the message leaves in a later call.
-    #[inline]
+    #[inline(always)]
     pub fn post_send(
         &mut self,
         to: impl Into<Destination>,
@@ -138,11 +143,35 @@ impl Endpoint {
         report: impl Into<Report>,
     ) -> Result<Ticket, Refused> {
         let (to, buffers, report) = (to.into(), buffers.into(), report.into());
+        if let Parts::One(only) = &buffers
+            && let message = &**only
+            && message.len() < MIN_OFFERED
+            && !report.awaits_match
+            && self.has_room()
+            && self.send_plainly(&to, message)
+        {
+            let envelope = to.envelope(message.len());
+            let ticket = self.operations.open(Role::Send, report, buffers);
+            self.operations[ticket.slot].set_envelope(&envelope);
+            self.operations.succeed(ticket.slot);
+            return Ok(ticket);
+        }
+        self.post_send_slowly(to, buffers, report)
+    }
+
+    #[inline(never)]
+    fn post_send_slowly(
+        &mut self,
+        to: Destination,
+        buffers: Parts,
+        report: Report,
+    ) -> Result<Ticket, Refused> {
         if let Err(error) = self.check_sends(to.peer).and_then(|()| self.check_room()) {
             return Err(Refused { error, buffers });
         }
-        let envelope = Some(to.envelope(buffers.total_len()));
-        let ticket = self.operations.open(Direction::Send, report, buffers, envelope, None);
+        let envelope = to.envelope(buffers.total_len());
+        let ticket = self.operations.open(Role::Send, report, buffers);
+        self.operations[ticket.slot].set_envelope(&envelope);
         if self.open_link(to.peer).is_none() || !self.launch(to.peer, ticket.slot) {
             self.defer(to.peer, ticket.slot);
         }
@@ -231,7 +260,7 @@ impl Batch<'_> {
                 to.meta(),
                 to.prefix_len() + message.len(),
                 #[inline(always)]
-                |body| to.write_prefix(body).copy_from_slice(message),
+                |body| _ = fill(to.write_prefix(body), message),
             )
         {
             self.endpoint.operations.tally(Direction::Send, true);

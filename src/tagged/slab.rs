@@ -17,11 +17,6 @@ const VACANT: &str = "an id is used only while its value lives";
 
 impl<T> Slab<T> {
     #[inline(always)]
-    pub fn len(&self) -> usize {
-        self.slots.len() - self.free.len()
-    }
-
-    #[inline(always)]
     pub fn insert_with(&mut self, make: impl FnOnce(u32) -> T) -> u32 {
         let id = self.free.pop().unwrap_or_else(|| {
             self.slots.push(None);

@@ -95,6 +95,12 @@ impl Index {
         self.firsts.get(pattern).copied()
     }
 
+    pub fn members(&self) -> impl Iterator<Item = u32> {
+        self.firsts.values().flat_map(|&first| {
+            std::iter::successors(Some(first), move |&id| self.rings.next(first, id))
+        })
+    }
+
     #[inline]
     pub fn push(&mut self, pattern: Pattern, id: u32) {
         match self.firsts.entry(pattern) {

@@ -58,6 +58,12 @@ impl Pattern {
         mask.pattern_of(Label::new(tag, source.unwrap_or(0)))
     }
 
+    /// The index of the peer that it names.
+    #[inline(always)]
+    pub fn source(&self) -> Option<u32> {
+        (self.mask.0.origin != 1).then_some(self.bits.origin >> 1)
+    }
+
     #[inline(always)]
     pub fn matches(&self, label: Label) -> bool {
         self.mask.pattern_of(label).bits == self.bits

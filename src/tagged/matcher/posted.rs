@@ -26,10 +26,30 @@ impl Posted {
         self.fresh.first().is_none() && self.masks.is_empty()
     }
 
+    /// Sets what a receive asks for, whether or not it comes to wait.
+    #[inline(always)]
+    pub fn note(&mut self, id: u32, pattern: Pattern, age: u64) {
+        *grow_to(&mut self.entries, id) = Entry { pattern, age, is_indexed: false };
+    }
+
+    pub fn pattern(&self, id: u32) -> Pattern {
+        self.entries[id as usize].pattern
+    }
+
+    /// Removes those that name a peer. Returns them, oldest first.
+    pub fn take_named(&mut self, source: u32) -> Vec<u32> {
+        let fresh = std::iter::successors(self.fresh.first(), |&id| self.fresh.next(id));
+        let is_named = |&id: &u32| self.pattern(id).source() == Some(source);
+        let mut named: Vec<u32> = self.index.members().chain(fresh).filter(is_named).collect();
+        named.sort_unstable_by_key(|&id| self.entries[id as usize].age);
+        named.iter().for_each(|&id| self.remove(id));
+        named
+    }
+
     /// Its `age` is greater than that of all before it.
     #[inline(always)]
     pub fn push(&mut self, id: u32, pattern: Pattern, age: u64) {
-        *grow_to(&mut self.entries, id) = Entry { pattern, age, is_indexed: false };
+        self.note(id, pattern, age);
         self.fresh.push(id);
     }
 
@@ -97,7 +117,7 @@ impl Posted {
             self.index.push(self.entries[older as usize].pattern, older);
             self.count_as_indexed(older);
         }
-        *grow_to(&mut self.entries, id) = Entry { pattern, age, is_indexed: false };
+        self.note(id, pattern, age);
         self.index.insert(pattern, id, |other| self.entries[other as usize].age > age);
         self.count_as_indexed(id);
     }
