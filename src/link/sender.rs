@@ -369,7 +369,8 @@ impl Sender {
         Ok(offer.serial)
     }
 
-    fn make_room_for_offer(&mut self, note_len: usize, extents: usize, wait: Wait) -> Result<()> {
+    /// Waits until an offer of so many `extents` can be made.
+    pub fn make_room_for_offer(&mut self, note_len: usize, extents: usize, wait: Wait) -> Result<()> {
         if note_len > MAX_NOTE {
             return Err(Error::Invalid("the note of an offer is too long"));
         }

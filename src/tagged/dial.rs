@@ -46,7 +46,7 @@ impl Greeting {
 
 /// `address` with a number for its host, so that an endpoint has one spelling. Of a host's numbers,
 /// the first in the network's own family is taken.
-pub(super) fn resolved(address: &Address, context: &Context) -> Result<Address> {
+pub(crate) fn resolved(address: &Address, context: &Context) -> Result<Address> {
     let (found, own) = (address.resolve()?, context.network().map(|network| network.ip()));
     let is_alike = |it: &&SocketAddr| own.is_none_or(|own| own.is_ipv4() == it.is_ipv4());
     match found.iter().find(is_alike).or(found.first()) {
@@ -75,11 +75,19 @@ pub(super) struct Dial {
 impl Dial {
     const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-    pub fn start(poller: &Poller, address: &Address, ours: &Greeting, wait: Wait) -> Result<Self> {
+    /// It begins once `predecessor` has ended, so that the peer gets their links in order.
+    pub fn start(
+        poller: &Poller,
+        address: &Address,
+        ours: &Greeting,
+        wait: Wait,
+        predecessor: Option<Self>,
+    ) -> Result<Self> {
         let (poller, address, greeting) = (poller.clone(), address.clone(), ours.encode());
         let (is_stopped, (done, outcome)) = (Arc::<AtomicBool>::default(), mpsc::channel());
         let (stop, wait) = (is_stopped.clone(), wait.start());
         let call = move || {
+            drop(predecessor);
             let (protocol, mut pause) = (Protocol::Tagged, Duration::from_micros(500));
             let request = Request { protocol, greeting: &greeting, sends: true, receives: None };
             // One try at a time, so that it can be stopped in between.
@@ -102,6 +110,17 @@ impl Dial {
 
     pub fn outcome(&self) -> Option<Result<Link>> {
         self.outcome.try_recv().ok()
+    }
+
+    /// Has it stop, and drop a link that it makes, without waiting for that.
+    pub fn abandon(&mut self) {
+        self.outcome = mpsc::channel().1;
+        self.is_stopped.store(true, Relaxed);
+        self.thread.iter().for_each(|thread| thread.thread().unpark());
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
     /// Lets the try that is under way end, which takes a second at most.

@@ -28,6 +28,7 @@ use std::{fmt, mem};
 pub use claim::Claim;
 pub use completion::{Completion, Count, Direction, Refused, Report, Ticket};
 use dial::Greeting;
+pub(crate) use dial::resolved;
 pub use envelope::{Destination, Envelope, Filter, Peer};
 use held::Held;
 use inbound::Lane;
@@ -109,7 +110,7 @@ impl Endpoint {
         address: &str,
         options: &EndpointOptions,
     ) -> Result<Self> {
-        let address = dial::resolved(&address.parse()?, context)?;
+        let address = resolved(&address.parse()?, context)?;
         let lane = Geometry::framed(options.capacity)?;
         let lane = if options.receives { lane } else { Geometry::framed(4 << 10)? };
         let poller = Poller::new(context)?.with_patience(options.patience);

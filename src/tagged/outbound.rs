@@ -149,17 +149,15 @@ impl Endpoint {
         true
     }
 
-    /// Offers the library's copy of a borrowed message, or hands it back.
-    pub(super) fn offer_copy(
-        &mut self,
-        to: &Destination,
-        copy: Parts,
-    ) -> Result<(), (Error, Parts)> {
-        let Some(outbound) = &mut self.peers.entries[to.peer.index].outbound else {
-            return Err((Error::Full, copy));
-        };
-        let len = copy.total_len();
-        let serial = outbound.offer(to, copy)?;
+    /// Offers the library's copy of a borrowed message, or leaves it in `copy`.
+    pub(super) fn offer_copy(&mut self, to: &Destination, copy: &mut Option<Parts>) -> Result<()> {
+        let outbound = self.peers.entries[to.peer.index].outbound.as_mut().ok_or(Error::Full)?;
+        let parts = copy.take().unwrap_or_default();
+        let len = parts.total_len();
+        let serial = outbound.offer(to, parts).map_err(|(error, parts)| {
+            *copy = Some(parts);
+            error
+        })?;
         let slot = self.operations.open(Role::SendCopy, Report::on_failure(0), Parts::None).slot;
         self.operations[slot].start_moving(&to.envelope(len));
         outbound.offers.insert(serial, slot);
@@ -210,6 +208,7 @@ impl Endpoint {
             let entry = self.peers.get(peer).ok();
             let Some(entry) = entry.filter(|it| it.outbound.is_some() || it.dial.is_some()) else {
                 self.peers.called.swap_remove(at);
+                self.peers.get(peer).into_iter().for_each(|entry| entry.is_called = false);
                 continue;
             };
             at += 1;
@@ -250,8 +249,9 @@ impl Endpoint {
             }
             self.reap(peer);
         }
+        self.peers.abandon_dial(peer);
         let entry = &mut self.peers.entries[peer.index];
-        (entry.outbound, entry.dial, entry.send_failure) = (None, None, Some(error.clone()));
+        (entry.outbound, entry.send_failure) = (None, Some(error.clone()));
         let (backlog, has_lane) = (std::mem::take(&mut entry.backlog), entry.lane.is_some());
         backlog.into_iter().for_each(|slot| self.fail_send(slot, error.clone()));
         if !has_lane {

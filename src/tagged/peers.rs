@@ -14,6 +14,8 @@ pub(super) struct Entry {
     pub peer: Peer,
     pub outbound: Option<Outbound>,
     pub dial: Option<Dial>,
+    /// Whether it is in [`Peers::called`].
+    pub is_called: bool,
     /// Posted sends that wait for the link or for room, oldest first.
     pub backlog: VecDeque<u32>,
     /// Why nothing can be sent to it.
@@ -39,6 +41,8 @@ pub(super) struct Peers {
     by_address: HashMap<Address, Peer>,
     /// All that have a link or a dial, and some that had.
     pub called: Vec<Peer>,
+    /// Dials that nobody waits for, until their last try has ended.
+    abandoned: HashMap<Address, Dial>,
 }
 
 const UNKNOWN: Error = Error::Invalid("that peer is not in this endpoint's table");
@@ -52,12 +56,22 @@ impl Peers {
         }
     }
 
+    pub fn abandon_dial(&mut self, peer: Peer) {
+        let entry = &mut self.entries[peer.index];
+        if let Some(mut dial) = entry.dial.take() {
+            dial.abandon();
+            self.abandoned.retain(|_, dial| !dial.has_ended());
+            self.abandoned.insert(entry.address.clone(), dial);
+        }
+    }
+
     pub fn at(&mut self, address: Address) -> Peer {
         *self.by_address.entry(address).or_insert_with_key(|address| {
             let index = self.entries.insert_with(|index| Entry {
                 peer: Peer { index, stamp: stamp() },
                 outbound: None,
                 dial: None,
+                is_called: false,
                 backlog: Default::default(),
                 send_failure: None,
                 awaits_successor: false,
@@ -138,11 +152,12 @@ impl Endpoint {
             return;
         }
         let wait = self.options.connect_time.into();
-        match Dial::start(&self.poller, &entry.address, &self.greeting, wait) {
+        let predecessor = self.peers.abandoned.remove(&entry.address);
+        match Dial::start(&self.poller, &entry.address, &self.greeting, wait, predecessor) {
             Ok(dial) => entry.dial = Some(dial),
             Err(error) => return self.lose_outbound(peer, error),
         }
-        if !self.peers.called.contains(&peer) {
+        if !std::mem::replace(&mut self.peers.entries[peer.index].is_called, true) {
             self.peers.called.push(peer);
         }
     }

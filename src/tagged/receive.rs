@@ -4,11 +4,12 @@ use super::held::{Body, Message};
 use super::matcher::Pattern;
 use super::operations::{Role, fill, scatter};
 use super::progress::or_empty;
-use super::{Direction, Endpoint, Envelope, Error, Filter, Parts, Refused, Report, Result, Ticket};
+use super::{Direction, Endpoint, Envelope, Error, Filter, Part, Parts, Refused, Report, Result, Ticket};
 use crate::sync::Wait;
 
 /// How often a receive looks at the likeliest lane alone, before it turns to all.
 const GLANCES: usize = 16;
+const CHANGED: Error = Error::Protocol("a frame that changed");
 
 /// Where the oldest message for a filter is.
 pub(super) enum Found {
@@ -127,9 +128,7 @@ impl Endpoint {
             }
         }
         match self.fetch(filter, room, wait)? {
-            Found::InLane => {
-                self.visit_lane(&filter, visit).map_err(|_| Error::Protocol("a frame that changed"))
-            }
+            Found::InLane => self.visit_lane(&filter, visit).map_err(|_| CHANGED),
             Found::Held(id) => {
                 let Message { envelope, body, .. } = self.take_held(id);
                 let result = visit(&envelope, body.bytes().unwrap_or_default());
@@ -241,6 +240,28 @@ impl Endpoint {
         let (envelope, stored, result) =
             self.visit(filter.into(), usize::MAX, wait.into(), lend)?;
         self.conclude(envelope, stored).map(|_| result)
+    }
+
+    /// Like [`receive`](Self::receive), but returns the payload in memory of its own, whatever its
+    /// length. A large message is moved there in steps, and not copied again.
+    pub fn receive_owned(
+        &mut self,
+        filter: impl Into<Filter>,
+        wait: impl Into<Wait>,
+    ) -> Result<(Envelope, Part)> {
+        let filter = filter.into();
+        let (envelope, part) = match self.fetch(filter, usize::MAX, wait.into())? {
+            Found::InLane => {
+                let copy = |envelope: &Envelope, bytes: &[u8]| (*envelope, bytes.to_vec().into());
+                self.visit_lane(&filter, copy).map_err(|_| CHANGED)?
+            }
+            Found::Held(id) => match self.take_held(id) {
+                Message { envelope, body: Body::Landed(part), .. } => (envelope, part),
+                Message { envelope, body: Body::Copied(bytes), .. } => (envelope, bytes.into()),
+                _ => unreachable!("a message that has been fetched is here"),
+            },
+        };
+        self.conclude(envelope, part.len()).map(|envelope| (envelope, part))
     }
 
     /// Lends `read` one message as [`receive_with`](Self::receive_with) does, and then matching ones

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use super::envelope::MAX_PREFIX;
 use super::operations::{Role, fill, gather};
 use super::outbound::{DOES_NOT_RECEIVE, MIN_OFFERED, Outbound};
 use super::{
-    Destination, Direction, Endpoint, Error, Parts, Peer, Refused, Report, Result, Ticket,
+    Destination, Direction, Endpoint, Error, Parts, Peer, Refused, Report, Result, SharedBuffer, Ticket,
 };
 use crate::sync::Wait;
 
@@ -65,15 +66,25 @@ impl Endpoint {
         let len = segments.iter().try_fold(0usize, |sum, it| sum.checked_add(it.len()));
         let len = len.filter(|&len| len <= isize::MAX as usize >> 1);
         let len = len.ok_or(Error::Invalid("the segments are longer than memory"))?;
-        self.check_sends(to.peer)?;
-        self.call(to.peer);
         let mut copy = None;
-        let mut attempt = |it: &mut Self| match it.try_send(&to, segments, len, &mut copy) {
+        self.attempt_send(to.peer, wait, |it| it.try_send(&to, segments, len, &mut copy))
+    }
+
+    /// Connects, and repeats `step` while it finds no room.
+    fn attempt_send<T>(
+        &mut self,
+        peer: Peer,
+        wait: Wait,
+        mut step: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.check_sends(peer)?;
+        self.call(peer);
+        let mut attempt = |it: &mut Self| match step(it) {
             Err(Error::Full) => Ok(None),
             result => result.map(Some),
         };
-        if attempt(self)?.is_some() {
-            return Ok(());
+        if let Some(done) = attempt(self)? {
+            return Ok(done);
         }
         self.wait_until(wait, attempt).map_err(|error| match error {
             Error::TimedOut if wait == Wait::No => Error::Full,
@@ -89,7 +100,24 @@ impl Endpoint {
         len: usize,
         copy: &mut Option<Parts>,
     ) -> Result<()> {
-        let entry = self.peers.get(to.peer)?;
+        let outbound = self.awaited_link(to.peer)?;
+        if outbound.fits_frame(to, len) {
+            outbound.send_frame(to, len, |payload| gather(segments, payload))?;
+            self.operations.tally(Direction::Send, true);
+        } else {
+            if copy.is_none() {
+                let mut draft = self.draft(to.peer, len)?;
+                gather(segments, &mut draft);
+                *copy = Some(draft.into());
+            }
+            self.offer_copy(to, copy)?;
+        }
+        Ok(())
+    }
+
+    /// The link to a peer, for a send that will wait for it. `Full` until earlier ones have left.
+    fn awaited_link(&mut self, peer: Peer) -> Result<&mut Outbound> {
+        let entry = self.peers.get(peer)?;
         entry.send_failure.clone().map_or(Ok(()), Err)?;
         let outbound = entry.outbound.as_mut().filter(|_| entry.backlog.is_empty());
         let outbound = outbound.ok_or(Error::Full)?;
@@ -97,29 +125,39 @@ impl Endpoint {
             return Err(DOES_NOT_RECEIVE);
         }
         outbound.is_awaited = true;
-        if outbound.fits_frame(to, len) {
-            outbound.send_frame(to, len, |payload| gather(segments, payload))?;
-            self.operations.tally(Direction::Send, true);
-        } else {
-            let parts = match copy.take() {
-                Some(parts) => parts,
-                None => self.draft(to.peer, segments, len)?,
-            };
-            self.offer_copy(to, parts).map_err(|(error, parts)| {
-                *copy = Some(parts);
-                error
-            })?;
-        }
-        Ok(())
+        Ok(outbound)
     }
 
-    fn draft(&mut self, peer: Peer, segments: &[&[u8]], len: usize) -> Result<Parts> {
+    /// Memory for the copy of a large message, once there is room to offer it.
+    fn draft(&mut self, peer: Peer, len: usize) -> Result<SharedBuffer> {
         // The memory of a message that has been received is the warmest.
         self.reap(peer);
         let outbound = self.open_link(peer).filter(|it| it.may_copy(len)).ok_or(Error::Full)?;
-        let mut draft = outbound.sender.draft(len)?;
-        gather(segments, &mut draft);
-        Ok(draft.into())
+        outbound.sender.make_room_for_offer(MAX_PREFIX, 1, Wait::No)?;
+        outbound.sender.draft(len)
+    }
+
+    /// The first half of a [`send`](Self::send) that does not wait, for a caller that makes the
+    /// copy itself. `None` if the message fits a frame.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn try_draft(&mut self, to: Destination, len: usize) -> Result<Option<SharedBuffer>> {
+        self.attempt_send(to.peer, Wait::No, |it| match it.awaited_link(to.peer)? {
+            link if link.fits_frame(&to, len) => Ok(None),
+            _ => it.draft(to.peer, len).map(Some),
+        })
+    }
+
+    /// The second half. After an error, `draft` is still there.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn try_send_draft(
+        &mut self,
+        to: Destination,
+        draft: &mut Option<Parts>,
+    ) -> Result<()> {
+        self.attempt_send(to.peer, Wait::No, |it| {
+            it.awaited_link(to.peer)?;
+            it.offer_copy(&to, draft)
+        })
     }
 
     #[inline]
