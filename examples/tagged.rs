@@ -76,8 +76,8 @@ impl Job {
             let bottom = endpoint.post_receive(Filter::tag(step | UPWARDS).from(down), below, 0)?;
             endpoint.send(up.tag(step | UPWARDS), &cells[..width], PATIENCE)?;
             endpoint.send(down.tag(step | DOWNWARDS), &cells[cells.len() - width..], PATIENCE)?;
-            above = endpoint.wait_for(top, PATIENCE)?.check()?.buffers;
-            below = endpoint.wait_for(bottom, PATIENCE)?.check()?.buffers;
+            above = endpoint.wait_for(top, PATIENCE)?.into_result()?.buffers;
+            below = endpoint.wait_for(bottom, PATIENCE)?.into_result()?.buffers;
             cells = mix(&above[0], &cells, &below[0]);
         }
         Ok(cells)
@@ -95,7 +95,7 @@ impl Job {
             let peer = endpoint.peer(&self.name(rank))?;
             endpoint.receive(Filter::tag(RESULT).from(peer), rows, PATIENCE)?;
         }
-        endpoint.close(PATIENCE)?;
+        endpoint.close_timeout(PATIENCE)?;
         if self.rank == 0 { self.check(&grid) } else { Ok(()) }
     }
 

@@ -370,7 +370,12 @@ impl Sender {
     }
 
     /// Waits until an offer of so many `extents` can be made.
-    pub fn make_room_for_offer(&mut self, note_len: usize, extents: usize, wait: Wait) -> Result<()> {
+    pub fn make_room_for_offer(
+        &mut self,
+        note_len: usize,
+        extents: usize,
+        wait: Wait,
+    ) -> Result<()> {
         if note_len > MAX_NOTE {
             return Err(Error::Invalid("the note of an offer is too long"));
         }

@@ -111,8 +111,11 @@ impl Endpoint {
 
     /// The lane from which a claimed message can be pulled.
     fn lane_of(&mut self, claim: &Claim) -> Result<Option<usize>> {
-        let foreign = |_| Error::Invalid("that claim is another endpoint's, or a removed peer's");
-        let lane = self.peers.get(claim.envelope.peer).map_err(foreign)?.lane;
+        let lane = match self.peers.get(claim.envelope.peer) {
+            Ok(entry) => entry.lane,
+            Err(Error::Closed) => None,
+            Err(_) => return Err(Error::Invalid("that claim is another endpoint's")),
+        };
         let stamp = claim.lane.as_ref().map(|lane| lane.0);
         Ok(lane.filter(|&lane| Some(self.lanes[lane].stamp) == stamp))
     }

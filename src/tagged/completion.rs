@@ -83,10 +83,13 @@ impl Completion {
         self.buffers.first().map_or(&[], |part| &part[..self.len.min(part.len())])
     }
 
-    /// Itself if it succeeded, for `?`.
+    /// Itself if it succeeded, for `?`. A failure hands the buffers back.
     #[inline]
-    pub fn check(self) -> Result<Self> {
-        self.result.clone().map(|()| self)
+    pub fn into_result(self) -> Result<Self, Refused> {
+        match self.result {
+            Ok(()) => Ok(self),
+            Err(error) => Err(Refused { error, buffers: self.buffers }),
+        }
     }
 }
 
@@ -99,13 +102,13 @@ pub struct Count {
     pub failed: u64,
 }
 
-/// An operation that was not posted, and has no completion.
+/// An operation that was not posted, or that [failed](Completion::into_result).
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
 pub struct Refused {
     /// Why.
     pub error: Error,
-    /// Its buffers, untouched.
+    /// Its buffers.
     pub buffers: Parts,
 }
 

@@ -3,7 +3,7 @@
 //! Each sender makes a link of its own, so two peers that call each other at once need not agree on
 //! anything.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{Address, Error, Result};
 use crate::link::{Link, Poller, Protocol, Request};
-use crate::sync::Wait;
+use crate::sync::{Wait, random};
 use crate::urma::Context;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +63,14 @@ pub(super) fn public(address: &Address, context: &Context) -> Result<Address> {
         }
         _ => Ok(address.clone()),
     }
+}
+
+/// An address to listen at, of the same form as `peer`.
+pub(super) fn unused_address(peer: &Address, context: &Context) -> Result<String> {
+    let number = || random().map_err(Error::system("draw a name"));
+    let name = format!("client-{:08x}{:08x}", number()?, number()?);
+    let ip = context.network().map_or(Ipv4Addr::UNSPECIFIED.into(), |network| network.ip());
+    Ok(if peer.is_local() { name } else { format!("{}/{name}", SocketAddr::new(ip, 0)) })
 }
 
 /// A thread that calls a peer until it answers, and then rings the poller.

@@ -105,7 +105,7 @@ impl Endpoint {
     pub(super) fn drain_to_end(&mut self, peer: Peer, error: Error) {
         let Some(lane) = self.peers.entries[peer.index].lane else { return };
         // A lane holds no more frames than this, whatever its sender goes on writing.
-        for _ in 0..=self.options.capacity / 4 / TURN {
+        for _ in 0..=self.options.capacity / 4 {
             match self.drain(lane, None, usize::MAX) {
                 Ok(Progress::None) => break,
                 Ok(_) => {}
@@ -211,7 +211,11 @@ impl Endpoint {
     #[inline]
     pub(super) fn unqueue(&mut self, id: u32) {
         let message = &self.held.messages[id];
-        self.peers.entries[message.envelope.peer.index].held_bytes -= message.charge;
+        let entry = &mut self.peers.entries[message.envelope.peer.index];
+        entry.held_bytes -= message.charge;
+        if entry.held_bytes == 0 && entry.lane.is_none() {
+            self.peers.note_departure(message.envelope.peer);
+        }
         self.held.queue.remove(id);
     }
 

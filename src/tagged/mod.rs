@@ -71,7 +71,7 @@ const LINGER: Duration = Duration::from_secs(5);
 /// assert_eq!(&buffer[..envelope.len], b"second");
 ///
 /// let ticket = receiver.post_receive(Filter::any_tag().from(envelope.peer), vec![0; 16], 0)?;
-/// assert_eq!(receiver.wait_for(ticket, Wait::Forever)?.check()?.bytes(), b"first");
+/// assert_eq!(receiver.wait_for(ticket, Wait::Forever)?.into_result()?.bytes(), b"first");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Endpoint {
@@ -113,7 +113,7 @@ impl Endpoint {
         let address = resolved(&address.parse()?, context)?;
         let lane = Geometry::framed(options.capacity)?;
         let lane = if options.receives { lane } else { Geometry::framed(4 << 10)? };
-        let poller = Poller::new(context)?.with_patience(options.patience);
+        let poller = Poller::new(context)?.with_patience(options.peer_timeout);
         // The port is known only afterwards, and a caller may come at once.
         let answer = Arc::new(OnceLock::new());
         let known = answer.clone();
@@ -135,7 +135,7 @@ impl Endpoint {
             posted: Posted::default(),
             held: Held::default(),
             operations: Operations::new(),
-            peers: Peers::default(),
+            peers: Peers::new(),
             pulls: 0,
             retired: Vec::new(),
             loss: None,
@@ -146,6 +146,32 @@ impl Endpoint {
             process: std::process::id(),
             poller,
         })
+    }
+
+    /// Makes an endpoint at an unused address, and connects it to the one at `server`, which has
+    /// until `wait` runs out to appear.
+    pub fn attach(context: &Context, server: &str, wait: impl Into<Wait>) -> Result<(Self, Peer)> {
+        Self::attach_with(context, server, &EndpointOptions::default(), wait)
+    }
+
+    /// Like [`attach`](Self::attach), with chosen options.
+    pub fn attach_with(
+        context: &Context,
+        server: &str,
+        options: &EndpointOptions,
+        wait: impl Into<Wait>,
+    ) -> Result<(Self, Peer)> {
+        let wait = wait.into().start();
+        let address = dial::unused_address(&server.parse()?, context)?;
+        let mut endpoint = Self::listen_with(context, &address, options)?;
+        let peer = endpoint.peer(server)?;
+        endpoint.call_within(peer, wait);
+        // Without time to wait, the dial makes one try.
+        match endpoint.await_connection(peer, if wait.expired() { Wait::Forever } else { wait }) {
+            Ok(()) => Ok((endpoint, peer)),
+            Err(Error::TimedOut) => Err(Error::NotFound(server.into())),
+            Err(error) => Err(error),
+        }
     }
 
     /// What its peers call it: with the real port, and a number for the host.
@@ -160,10 +186,15 @@ impl Endpoint {
 
     /// Stops receiving, and then [flushes](Self::flush). Receives, unexpected messages and
     /// completions are dropped. Peers see [`Error::Closed`], after all that was sent to them.
+    /// It waits 5 seconds at most.
     ///
-    /// Dropping it does the same, waiting 5 seconds at most. If that is by a panic, it does not
-    /// wait, and peers see it as lost.
-    pub fn close(mut self, wait: impl Into<Wait>) -> Result<()> {
+    /// Dropping it does the same. If that is by a panic, it does not wait, and peers see it as lost.
+    pub fn close(self) -> Result<()> {
+        self.close_timeout(LINGER)
+    }
+
+    /// Like [`close`](Self::close), but waits as long as `wait` says.
+    pub fn close_timeout(mut self, wait: impl Into<Wait>) -> Result<()> {
         self.shut_down(wait.into())
     }
 

@@ -3,7 +3,7 @@
 
 use super::matcher::List;
 use super::{
-    Completion, Count, Direction, Envelope, Error, Filter, Parts, Peer, Report, Result, Ticket, stamp,
+    Completion, Count, Direction, Envelope, Error, Filter, Parts, Peer, Report, Ticket, stamp,
 };
 
 #[derive(Clone, Copy, PartialEq)]

@@ -13,8 +13,8 @@ pub struct EndpointOptions {
     pub(super) capacity: usize,
     pub(super) unexpected: usize,
     pub(super) operations: usize,
-    pub(super) connect_time: Duration,
-    pub(super) patience: Duration,
+    pub(super) connect_timeout: Duration,
+    pub(super) peer_timeout: Duration,
 }
 
 impl Default for EndpointOptions {
@@ -25,8 +25,8 @@ impl Default for EndpointOptions {
             capacity: 512 << 10,
             unexpected: 16 << 20,
             operations: 1 << 16,
-            connect_time: Duration::from_secs(30),
-            patience: Poller::PATIENCE,
+            connect_timeout: Duration::from_secs(30),
+            peer_timeout: Poller::PATIENCE,
         }
     }
 }
@@ -61,12 +61,12 @@ impl EndpointOptions {
     }
 
     /// How long a peer has to appear, from its first use. The default is 30 seconds.
-    pub fn connect_time(self, time: Duration) -> Self {
-        Self { connect_time: time, ..self }
+    pub fn connect_timeout(self, time: Duration) -> Self {
+        Self { connect_timeout: time, ..self }
     }
 
     /// How long a peer on another host may be silent before it is lost. The default is 10 seconds.
-    pub fn patience(self, time: Duration) -> Self {
-        Self { patience: time, ..self }
+    pub fn peer_timeout(self, time: Duration) -> Self {
+        Self { peer_timeout: time, ..self }
     }
 }

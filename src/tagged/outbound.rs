@@ -256,6 +256,7 @@ impl Endpoint {
         backlog.into_iter().for_each(|slot| self.fail_send(slot, error.clone()));
         if !has_lane {
             self.fall_silent(peer, error);
+            self.peers.note_departure(peer);
         }
     }
 }

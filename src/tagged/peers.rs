@@ -33,7 +33,22 @@ pub(super) struct Entry {
     /// That of the endpoint last met at the address.
     birth: Option<u64>,
     address: Address,
+    /// Whether the application has asked for it by its address, and so may want it back.
+    is_named: bool,
+    /// Whether it is in [`Peers::departed`].
+    is_departed: bool,
 }
+
+impl Entry {
+    /// Whether it had called first, and nothing is left of it.
+    fn is_over(&self) -> bool {
+        let is_linked = self.lane.is_some() || self.outbound.is_some() || self.dial.is_some();
+        !self.is_named && !is_linked && self.held_bytes == 0 && self.send_failure.is_some()
+    }
+}
+
+/// How many callers stay in the table after they have left.
+const MAX_DEPARTED: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Peers {
@@ -43,15 +58,58 @@ pub(super) struct Peers {
     pub called: Vec<Peer>,
     /// Dials that nobody waits for, until their last try has ended.
     abandoned: HashMap<Address, Dial>,
+    /// Callers that have left, oldest first.
+    departed: VecDeque<Peer>,
+    /// The stamps that it has given out.
+    first_stamp: u32,
+    stamps: u32,
 }
 
 const UNKNOWN: Error = Error::Invalid("that peer is not in this endpoint's table");
 
 impl Peers {
+    pub fn new() -> Self {
+        // Far from those of the other tables.
+        Self { first_stamp: stamp().wrapping_mul(0x9e37_79b9), ..Self::default() }
+    }
+
+    /// Call when a peer may have left for good.
+    #[cold]
+    pub fn note_departure(&mut self, peer: Peer) {
+        let entry = &mut self.entries[peer.index];
+        if entry.is_over() && !std::mem::replace(&mut entry.is_departed, true) {
+            self.departed.push_back(peer);
+        }
+    }
+
+    /// Keeps a server's table from growing with every client that it has had.
+    #[inline(always)]
+    pub fn forget_departed(&mut self) {
+        while self.departed.len() > MAX_DEPARTED {
+            self.forget_first_departed();
+        }
+    }
+
+    #[cold]
+    fn forget_first_departed(&mut self) {
+        let Some(Ok(entry)) = self.departed.pop_front().map(|peer| self.get(peer)) else { return };
+        entry.is_departed = false;
+        if entry.is_over() {
+            let peer = entry.peer;
+            self.remove(peer);
+        }
+    }
+
+    fn remove(&mut self, peer: Peer) {
+        let entry = self.entries.remove(peer.index);
+        self.by_address.remove(&entry.address);
+    }
+
     #[inline(always)]
     pub fn get(&mut self, peer: Peer) -> Result<&mut Entry> {
         match self.entries.get_mut(peer.index) {
             Some(entry) if entry.peer == peer => Ok(entry),
+            _ if peer.stamp.wrapping_sub(self.first_stamp) < self.stamps => Err(Error::Closed),
             _ => Err(UNKNOWN),
         }
     }
@@ -67,8 +125,10 @@ impl Peers {
 
     pub fn at(&mut self, address: Address) -> Peer {
         *self.by_address.entry(address).or_insert_with_key(|address| {
+            let stamp = self.first_stamp.wrapping_add(self.stamps);
+            self.stamps = self.stamps.wrapping_add(1);
             let index = self.entries.insert_with(|index| Entry {
-                peer: Peer { index, stamp: stamp() },
+                peer: Peer { index, stamp },
                 outbound: None,
                 dial: None,
                 is_called: false,
@@ -81,6 +141,8 @@ impl Peers {
                 gaps: Vec::new(),
                 birth: None,
                 address: address.clone(),
+                is_named: false,
+                is_departed: false,
             });
             self.entries[index].peer
         })
@@ -98,10 +160,12 @@ impl Endpoint {
                 "an endpoint and its peer must both have a host in their addresses, or neither",
             ));
         }
-        Ok(self.peers.at(dial::resolved(&address, self.poller.context())?))
+        let peer = self.peers.at(dial::resolved(&address, self.poller.context())?);
+        self.peers.entries[peer.index].is_named = true;
+        Ok(peer)
     }
 
-    /// The table. It also has those that have called first.
+    /// The table. It also has those that have called first, and the last 256 of them to leave.
     pub fn peers(&self) -> impl Iterator<Item = (Peer, &Address)> {
         self.peers.entries.iter().map(|(_, entry)| (entry.peer, &entry.address))
     }
@@ -123,13 +187,19 @@ impl Endpoint {
         let entry = &mut self.peers.entries[peer.index];
         entry.awaits_successor |= entry.send_failure.take().is_some();
         self.call(peer);
+        self.await_connection(peer, wait)
+    }
+
+    /// Waits for the outcome of a [`connect`](Self::connect) whose wait ran out. It does not call
+    /// the peer again.
+    pub fn await_connection(&mut self, peer: Peer, wait: impl Into<Wait>) -> Result<()> {
         self.wait_until(wait.into(), |it| {
             let entry = it.peers.get(peer)?;
             entry.send_failure.clone().map_or(Ok(entry.outbound.as_ref().map(drop)), Err)
         })
     }
 
-    /// Takes a peer out of the table, as a server does when a client has left. The operations that
+    /// Takes a peer out of the table. The operations that
     /// name it fail with [`Error::Closed`], its unexpected messages are dropped, and it sees this
     /// endpoint as lost.
     pub fn remove(&mut self, peer: Peer) -> Result<()> {
@@ -140,18 +210,20 @@ impl Endpoint {
         for id in self.held.all_from(peer) {
             self.discard_held(id);
         }
-        let entry = self.peers.entries.remove(peer.index);
-        self.peers.by_address.remove(&entry.address);
+        self.peers.remove(peer);
         Ok(())
     }
 
     /// Starts to connect, unless that has been done.
     pub(super) fn call(&mut self, peer: Peer) {
+        self.call_within(peer, self.options.connect_timeout.into());
+    }
+
+    pub(super) fn call_within(&mut self, peer: Peer, wait: Wait) {
         let entry = &mut self.peers.entries[peer.index];
         if entry.outbound.is_some() || entry.dial.is_some() || entry.send_failure.is_some() {
             return;
         }
-        let wait = self.options.connect_time.into();
         let predecessor = self.peers.abandoned.remove(&entry.address);
         match Dial::start(&self.poller, &entry.address, &self.greeting, wait, predecessor) {
             Ok(dial) => entry.dial = Some(dial),

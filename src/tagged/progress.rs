@@ -28,6 +28,7 @@ impl Endpoint {
     #[inline]
     fn round(&mut self, wanted: Option<&Pattern>) -> Progress {
         self.quantum = QUANTUM;
+        self.peers.forget_departed();
         let arrivals = self.held.queue.arrivals();
         let (has_accepted, has_sent) = (self.accept(), self.tend_outbound());
         let has_pulled = self.pulls > 0 && self.tend_pulls();
@@ -153,7 +154,8 @@ impl Endpoint {
             Some(None) => self.posted.remove(ticket.slot),
             Some(Some(envelope)) => {
                 let backlog = &mut self.peers.entries[envelope.peer.index].backlog;
-                backlog.iter().position(|&slot| slot == ticket.slot).map(|at| backlog.remove(at));
+                let age = |&slot: &u32| self.operations[slot].serial;
+                backlog.remove(backlog.partition_point(|slot| age(slot) < ticket.serial));
             }
         }
         self.operations.fail(ticket.slot, Error::Cancelled);

@@ -4,7 +4,9 @@ use super::held::{Body, Message};
 use super::matcher::Pattern;
 use super::operations::{Role, fill, scatter};
 use super::progress::or_empty;
-use super::{Direction, Endpoint, Envelope, Error, Filter, Part, Parts, Refused, Report, Result, Ticket};
+use super::{
+    Direction, Endpoint, Envelope, Error, Filter, Part, Parts, Refused, Report, Result, Ticket,
+};
 use crate::sync::Wait;
 
 /// How often a receive looks at the likeliest lane alone, before it turns to all.
@@ -42,7 +44,7 @@ impl Endpoint {
     fn search(&mut self, filter: &Filter, pattern: &Pattern) -> Result<Option<u32>> {
         let found = self.held.queue.find(pattern);
         let Some(peer) = filter.source else { return Ok(found) };
-        let entry = &self.peers.entries[peer.index];
+        let entry = self.peers.get(peer)?;
         if entry.lane.is_some() && entry.silence.is_none() {
             return Ok(found);
         }
@@ -307,9 +309,8 @@ impl Endpoint {
         report: impl Into<Report>,
     ) -> Result<Ticket, Refused> {
         let (filter, buffers, report) = (filter.into(), buffers.into(), report.into());
-        let is_present = |peer| {
-            self.peers.get(peer).is_ok_and(|it| it.lane.is_some() && it.silence.is_none())
-        };
+        let is_present =
+            |peer| self.peers.get(peer).is_ok_and(|it| it.lane.is_some() && it.silence.is_none());
         if filter.source.is_none_or(is_present)
             && self.options.receives
             && self.held.queue.is_empty()

@@ -6,7 +6,8 @@ use super::envelope::MAX_PREFIX;
 use super::operations::{Role, fill, gather};
 use super::outbound::{DOES_NOT_RECEIVE, MIN_OFFERED, Outbound};
 use super::{
-    Destination, Direction, Endpoint, Error, Parts, Peer, Refused, Report, Result, SharedBuffer, Ticket,
+    Destination, Direction, Endpoint, Error, Parts, Peer, Refused, Report, Result, SharedBuffer,
+    Ticket,
 };
 use crate::sync::Wait;
 
@@ -140,7 +141,12 @@ impl Endpoint {
     /// The first half of a [`send`](Self::send) that does not wait, for a caller that makes the
     /// copy itself. `None` if the message fits a frame.
     #[cfg(feature = "tokio")]
-    pub(crate) fn try_draft(&mut self, to: Destination, len: usize) -> Result<Option<SharedBuffer>> {
+    #[expect(dead_code)]
+    pub(crate) fn try_draft(
+        &mut self,
+        to: Destination,
+        len: usize,
+    ) -> Result<Option<SharedBuffer>> {
         self.attempt_send(to.peer, Wait::No, |it| match it.awaited_link(to.peer)? {
             link if link.fits_frame(&to, len) => Ok(None),
             _ => it.draft(to.peer, len).map(Some),
@@ -149,6 +155,7 @@ impl Endpoint {
 
     /// The second half. After an error, `draft` is still there.
     #[cfg(feature = "tokio")]
+    #[expect(dead_code)]
     pub(crate) fn try_send_draft(
         &mut self,
         to: Destination,

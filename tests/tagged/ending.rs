@@ -107,7 +107,7 @@ fn a_peer_that_dies_without_having_sent_is_noticed() {
         // The copy was never received, and that is told both ways.
         assert_is!(endpoint.poll(), Some(Completion { result: Err(Error::PeerLost), .. }));
         assert_is!(endpoint.flush(PATIENCE), Err(Error::PeerLost | Error::Unconfirmed(_)));
-        endpoint.close(PATIENCE).unwrap();
+        endpoint.close_timeout(PATIENCE).unwrap();
     });
 }
 
@@ -145,6 +145,25 @@ fn a_restarted_peer_is_back_when_it_calls_or_is_called() {
 }
 
 #[test]
+fn all_that_a_peer_sent_before_its_restart_is_received() {
+    const COUNT: u64 = 800;
+    let (mut b, name) = (endpoint(), fresh_name());
+    let mut a = endpoint_at(&name);
+    let to_b = introduce(&mut a, &b);
+    a.connect(to_b, PATIENCE).unwrap();
+    // Every other message is expected, which makes for the most turns.
+    (0..COUNT / 2).for_each(|_| _ = b.post_receive(0, Parts::None, 0).unwrap());
+    (0..COUNT).for_each(|number| a.send(to_b.tag(number % 2), b"", PATIENCE).unwrap());
+    drop(a);
+    let mut a = endpoint_at(&name);
+    let to_b = introduce(&mut a, &b);
+    a.connect(to_b, PATIENCE).unwrap();
+    serve(&mut b);
+    assert_eq!(b.count(Direction::Receive).succeeded, COUNT / 2);
+    (0..COUNT / 2).for_each(|_| _ = b.receive(1, &mut [], Wait::No).unwrap());
+}
+
+#[test]
 fn deadlines_hold_against_a_stopped_peer() {
     let mut process = Process::spawn(send_and_stay);
     let mut endpoint = endpoint();
@@ -155,7 +174,7 @@ fn deadlines_hold_against_a_stopped_peer() {
         endpoint.send(peer, &pattern(1, LARGE), MOMENT).unwrap();
         while endpoint.send(peer, &[0; 1000], MOMENT).is_ok() {}
         assert_is!(endpoint.flush(MOMENT), Err(Error::TimedOut));
-        assert_is!(endpoint.close(MOMENT), Err(Error::TimedOut));
+        assert_is!(endpoint.close_timeout(MOMENT), Err(Error::TimedOut));
     });
 }
 
@@ -171,7 +190,7 @@ fn closing_delivers_what_was_sent_and_then_says_so() {
             a.post_send(to_b.tag(1), pattern(1, size), 0).unwrap();
         }
         std::thread::scope(|scope| {
-            scope.spawn(|| promptly(|| a.close(PATIENCE)).unwrap());
+            scope.spawn(|| promptly(|| a.close_timeout(PATIENCE)).unwrap());
             assert_is!(b.wait_for(never, PATIENCE).unwrap().result, Err(Error::Closed));
             for size in SIZES {
                 assert_eq!(receive(&mut b, Filter::tag(1).from(from_a)), pattern(1, size));
@@ -188,8 +207,8 @@ fn peers_that_close_on_each_others_messages_do_not_wait() {
     a.send(to_b, &pattern(1, LARGE), PATIENCE).unwrap();
     b.send(from_a, &pattern(1, LARGE), PATIENCE).unwrap();
     std::thread::scope(|scope| {
-        scope.spawn(|| assert_is!(promptly(|| a.close(PATIENCE)), Err(Error::Closed)));
-        assert_is!(promptly(|| b.close(PATIENCE)), Err(Error::Closed));
+        scope.spawn(|| assert_is!(promptly(|| a.close_timeout(PATIENCE)), Err(Error::Closed)));
+        assert_is!(promptly(|| b.close_timeout(PATIENCE)), Err(Error::Closed));
     });
 }
 
@@ -216,7 +235,7 @@ fn either_end_can_be_dropped_with_transfers_in_flight() {
             awkward.pause(false);
             drop((claim, a));
         } else {
-            assert_is!(a.close(Wait::No), Err(Error::TimedOut));
+            assert_is!(a.close_timeout(Wait::No), Err(Error::TimedOut));
             awkward.pause(false);
             assert_is!(b.wait(PATIENCE).unwrap().result, Err(Error::PeerLost | Error::Closed));
             drop((b, claim));
@@ -236,6 +255,6 @@ fn a_forked_child_leaves_the_parents_links_alone() {
         let mut buffer = vec![0; LARGE];
         b.receive_claimed(claim, &mut buffer).unwrap();
         assert_eq!(buffer, pattern(1, LARGE));
-        a.wait(PATIENCE).unwrap().check().unwrap();
+        a.wait(PATIENCE).unwrap().into_result().unwrap();
     });
 }

@@ -70,7 +70,7 @@ fn a_late_message_is_behind_the_bound_until_earlier_ones_are_taken() {
     receive(b, 4);
     assert_is!(b.wait_for(late, MOMENT), Err(Error::TimedOut));
     receive(b, 0);
-    b.wait_for(late, Wait::No).unwrap().check().unwrap();
+    b.wait_for(late, Wait::No).unwrap().into_result().unwrap();
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn pulls_that_fill_the_send_queue_land_in_their_own_buffers() {
     });
     (0..1000).for_each(|id| _ = b.post_receive(Filter::untagged(), vec![0; 99], id).unwrap());
     for id in 0..1000 {
-        assert_eq!(b.wait(PATIENCE).unwrap().check().unwrap().bytes(), message(id));
+        assert_eq!(b.wait(PATIENCE).unwrap().into_result().unwrap().bytes(), message(id));
     }
 }
 
@@ -133,10 +133,10 @@ fn two_peers_that_call_and_send_at_once_do_not_deadlock() {
                 endpoint.send(peer.tag(tag), &pattern(tag, SIZE), PATIENCE).unwrap()
             });
             for _ in 0..COUNT {
-                let completion = endpoint.wait(PATIENCE).unwrap().check().unwrap();
+                let completion = endpoint.wait(PATIENCE).unwrap().into_result().unwrap();
                 assert!(completion.bytes() == pattern(completion.id, SIZE));
             }
-            endpoint.close(PATIENCE).unwrap();
+            endpoint.close_timeout(PATIENCE).unwrap();
         };
         scope(|scope| {
             scope.spawn(|| exchange(a, to_b));

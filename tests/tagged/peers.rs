@@ -6,7 +6,7 @@ use wharfage::{Network, QueChan, Wait};
 
 use crate::assert_is;
 use crate::rig::*;
-use crate::support::{MOMENT, PATIENCE, pattern, woken_by};
+use crate::support::{MOMENT, PATIENCE, on_each_transport, pattern, woken_by};
 
 #[test]
 fn a_peer_may_start_after_its_first_use() {
@@ -24,12 +24,13 @@ fn a_peer_may_start_after_its_first_use() {
         late.send(caller.tag(2), b"answer", PATIENCE).unwrap();
     };
     assert_eq!(woken_by(late, || receive(&mut early, Filter::tag(2).from(peer))), b"answer");
-    early.wait(PATIENCE).unwrap().check().unwrap();
+    early.wait(PATIENCE).unwrap().into_result().unwrap();
 }
 
 #[test]
 fn a_peer_that_never_comes_fails_what_names_it() {
-    let mut endpoint = endpoint_with(&Device::preferred().unwrap(), &small().connect_time(MOMENT));
+    let mut endpoint =
+        endpoint_with(&Device::preferred().unwrap(), &small().connect_timeout(MOMENT));
     let name = fresh_name();
     let peer = endpoint.peer(&name).unwrap();
     endpoint.post_send(peer, vec![1], Report::on_failure(0)).unwrap();
@@ -80,7 +81,7 @@ fn one_way_endpoints_refuse_the_other_direction() {
     assert_is!(both.send(deaf, b"", PATIENCE), Err(Error::Invalid("that peer only sends")));
     assert_is!(both.poll().unwrap().result, Err(Error::Invalid("that peer only sends")));
 
-    sender.close(PATIENCE).unwrap();
+    sender.close_timeout(PATIENCE).unwrap();
     assert_is!(receiver.wait_for(ticket, PATIENCE).unwrap().result, Err(Error::Closed));
 }
 
@@ -95,7 +96,7 @@ fn an_endpoint_sends_to_itself_beyond_its_lane() {
     for tag in (0..500).rev() {
         assert_eq!(receive(&mut endpoint, Filter::tag(tag).from(itself)), pattern(tag, size(tag)));
     }
-    endpoint.close(PATIENCE).unwrap();
+    endpoint.close_timeout(PATIENCE).unwrap();
 }
 
 #[test]
@@ -120,8 +121,58 @@ fn a_removed_peer_and_another_endpoints_handles_are_refused() {
     next.send(peer.tag(1), b"", PATIENCE).unwrap();
     next.flush(PATIENCE).unwrap();
     assert_is!(b.peek(2, Wait::No), Err(Error::Empty));
-    assert_is!(b.receive(Filter::tag(1).from(*from_a), &mut [], PATIENCE), Err(Error::Invalid(_)));
+    assert_is!(b.receive(Filter::tag(1).from(*from_a), &mut [], PATIENCE), Err(Error::Closed));
     assert_eq!((b.address_of(*from_a), b.peers().count()), (None, 1));
+}
+
+#[test]
+fn a_server_forgets_all_but_the_last_clients_that_have_left() {
+    let (context, mut server, mut named) = (Context::open().unwrap(), endpoint(), endpoint());
+    let (address, kept) = (server.address().to_string(), introduce(&mut server, &named));
+    let to_server = introduce(&mut named, &server);
+    named.send(to_server.tag(3), b"", PATIENCE).unwrap();
+    server.receive(3, &mut [], PATIENCE).unwrap();
+    drop(named);
+    let visit = |tag| {
+        let (mut client, peer) =
+            Endpoint::attach_with(&context, &address, &small(), PATIENCE).unwrap();
+        client.send(peer.tag(tag), b"hello", PATIENCE).unwrap();
+    };
+    [2, 1].into_iter().for_each(visit);
+    let claim = server.claim(1, PATIENCE).unwrap();
+    let first = claim.envelope().peer;
+    for _ in 0..270 {
+        visit(1);
+        let peer = server.receive(1, &mut [0; 5], PATIENCE).unwrap().peer;
+        assert_is!(server.peek(Filter::tag(1).from(peer), PATIENCE), Err(Error::Closed));
+        assert!(server.address_of(peer).is_some());
+    }
+    serve(&mut server);
+    // Besides those, the one that was named and the one whose message waits.
+    assert_eq!(server.peers().count(), 256 + 2);
+    assert!(server.address_of(kept).is_some() && server.address_of(first).is_none());
+    assert_is!(server.send(first, b"", PATIENCE), Err(Error::Closed));
+    assert_eq!(server.receive_claimed(claim, &mut [0; 5]).unwrap().len, 5);
+    assert_eq!(receive(&mut server, 2), b"hello");
+}
+
+#[test]
+fn a_client_needs_only_the_servers_address() {
+    on_each_transport(|_| {
+        let (context, mut server) = (Context::open().unwrap(), endpoint());
+        let address = server.address().to_string();
+        let (mut client, peer) = Endpoint::attach(&context, &address, PATIENCE).unwrap();
+        for size in SIZES {
+            client.send(peer.tag(1), &pattern(1, size), PATIENCE).unwrap();
+            let (envelope, request) = server.receive_owned(1, PATIENCE).unwrap();
+            server.post_send(envelope.peer.tag(2), request, 0).unwrap();
+            server.connect(envelope.peer, PATIENCE).unwrap();
+            assert_eq!(receive(&mut client, 2), pattern(1, size));
+        }
+        for wait in [Wait::No, MOMENT.into()] {
+            assert_is!(Endpoint::attach(&context, &fresh_name(), wait), Err(Error::NotFound(_)));
+        }
+    });
 }
 
 #[test]

@@ -45,7 +45,7 @@ pub fn run(script: &Script, device: &Device, seed: u64) -> Vec<String> {
     run.until("all have completed", |run| run.open == 0);
     assert_is!(run.receiver.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
     assert_is!(run.receiver.peek(Filter::untagged(), Wait::No), Err(Error::Empty));
-    run.senders.into_iter().for_each(|(sender, _)| sender.close(PATIENCE).unwrap());
+    run.senders.into_iter().for_each(|(sender, _)| sender.close_timeout(PATIENCE).unwrap());
     run.outcomes
 }
 
@@ -82,7 +82,7 @@ impl Run {
     fn collect(&mut self) {
         for (sender, _) in &mut self.senders {
             while let Some(completion) = sender.poll() {
-                completion.check().unwrap();
+                completion.into_result().unwrap();
                 self.open -= 1;
             }
         }

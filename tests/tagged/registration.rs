@@ -23,9 +23,9 @@ fn memory_that_is_mapped_again_at_one_address_is_read_afresh() {
                     let address = source.as_ptr();
                     a.post_send(to_b.tag(1), source, 0).unwrap();
                     b.post_receive(1, vec![0; size], 0).unwrap();
-                    let received = b.wait(PATIENCE).unwrap().check().unwrap();
+                    let received = b.wait(PATIENCE).unwrap().into_result().unwrap();
                     assert!(received.bytes() == vec![value; size]);
-                    let sent = a.wait(PATIENCE).unwrap().check().unwrap();
+                    let sent = a.wait(PATIENCE).unwrap().into_result().unwrap();
                     assert_eq!(sent.buffers[0].as_ptr(), address);
                     addresses.push(address);
                 }
@@ -51,7 +51,7 @@ fn a_message_is_received_whichever_registration_fails() {
             ledger.fail(REGISTER, index);
             if style == 0 {
                 b.post_receive(1, buffer, 0).unwrap();
-                buffer = stored(&b.wait(PATIENCE).unwrap().check().unwrap());
+                buffer = stored(&b.wait(PATIENCE).unwrap().into_result().unwrap());
             } else if style == 1 {
                 b.receive(1, &mut buffer, PATIENCE).unwrap();
             } else {
@@ -78,7 +78,7 @@ fn a_send_that_cannot_register_is_copied_or_fails_alone() {
     ledger.fail("urma_register_seg", 0);
     a.post_send(to_b.tag(1), pattern(1, 2 << 20), 0).unwrap();
     assert!(ledger.has_failed() && receive(b, 1) == pattern(1, 2 << 20));
-    assert!(a.wait(PATIENCE).unwrap().check().unwrap().bytes() == pattern(1, 2 << 20));
+    assert!(a.wait(PATIENCE).unwrap().into_result().unwrap().bytes() == pattern(1, 2 << 20));
 
     ledger.fail("urma_register_seg", 0);
     assert_is!(a.send(to_b.tag(1), &pattern(2, LARGE), PATIENCE), Err(Error::Device(_)));

@@ -58,7 +58,7 @@ fn a_cancelled_receive_fails_once_and_can_be_posted_again() {
         b.wait_for_count(Direction::Receive, 2, PATIENCE).unwrap();
         assert!(!b.cancel(second));
         for id in [2, 3] {
-            let completion = b.poll().unwrap().check().unwrap();
+            let completion = b.poll().unwrap().into_result().unwrap();
             assert_eq!((completion.id, completion.bytes()), (id, &pattern(id, size)[..]));
         }
         assert_eq!(b.count(Direction::Receive), Count { succeeded: 2, failed: 0 });
@@ -156,7 +156,7 @@ fn a_full_table_of_operations_refuses_and_loses_nothing() {
             assert_is!((send.error, receive.error), (Error::Full, Error::Full));
             for id in 0..4 {
                 assert_eq!(b.poll().unwrap().bytes(), pattern(id, size));
-                assert_eq!(a.poll().unwrap().check().unwrap().id, id);
+                assert_eq!(a.poll().unwrap().into_result().unwrap().id, id);
             }
             a.post_send(to_b.tag(4), send.buffers, 4).unwrap();
             b.post_receive(4, receive.buffers, 4).unwrap();
@@ -228,7 +228,7 @@ fn a_dropped_claim_frees_its_sender_while_the_receiver_is_away() {
         let claim = b.claim(1, PATIENCE).unwrap();
         assert_is!(a.wait(MOMENT), Err(Error::TimedOut));
         let completion = woken_by(move || drop(claim), || a.wait(PATIENCE)).unwrap();
-        assert_eq!(completion.check().unwrap().bytes(), pattern(1, size));
+        assert_eq!(completion.into_result().unwrap().bytes(), pattern(1, size));
     });
 }
 

@@ -89,12 +89,12 @@ fn uneven_and_empty_segments_are_gathered_and_scattered() {
 
             let expected = [&message[..], &room(11)].concat();
             assert_eq!(buffers.concat(), expected);
-            let completion = b.wait_for(ticket, PATIENCE).unwrap().check().unwrap();
+            let completion = b.wait_for(ticket, PATIENCE).unwrap().into_result().unwrap();
             assert_eq!(
                 completion.buffers.iter().map(|it| &it[..]).collect::<Vec<_>>().concat(),
                 expected
             );
-            let sent = a.wait(PATIENCE).unwrap().check().unwrap();
+            let sent = a.wait(PATIENCE).unwrap().into_result().unwrap();
             assert!(sent.buffers.iter().map(|it| &it[..]).eq(segments));
         }
     });
@@ -108,8 +108,8 @@ fn empty_messages_need_no_buffers() {
         a.post_send(*to_b, Parts::None, Report::always(0).when_matched()).unwrap();
         b.post_receive(Filter::untagged(), Parts::None, 0).unwrap();
         assert_eq!(b.receive(Filter::untagged(), &mut [], PATIENCE).unwrap().len, 0);
-        assert_eq!(b.wait(PATIENCE).unwrap().check().unwrap().len, 0);
-        a.wait(PATIENCE).unwrap().check().unwrap();
+        assert_eq!(b.wait(PATIENCE).unwrap().into_result().unwrap().len, 0);
+        a.wait(PATIENCE).unwrap().into_result().unwrap();
     });
 }
 
@@ -160,7 +160,7 @@ fn a_message_beyond_4_gib_arrives_whole() {
         a.post_send(to_b.tag(1), buffers, 0).unwrap();
         b.post_receive(1, vec![0xee; room], 0).unwrap();
         let completion = b.wait(Duration::from_secs(600)).unwrap();
-        buffers = a.wait(PATIENCE).unwrap().check().unwrap().buffers;
+        buffers = a.wait(PATIENCE).unwrap().into_result().unwrap().buffers;
         assert_eq!((completion.len, completion.envelope.unwrap().len), (room, LEN));
         assert!(completion.bytes() == &buffers[0][..room]);
         match completion.result {

@@ -96,7 +96,7 @@ impl Index {
     }
 
     pub fn members(&self) -> impl Iterator<Item = u32> {
-        self.firsts.values().flat_map(|&first| {
+        self.firsts.values().flat_map(move |&first| {
             std::iter::successors(Some(first), move |&id| self.rings.next(first, id))
         })
     }
