@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{fmt, slice};
 
-use super::lend::Lendable;
+use super::lend::{Lendable, View};
 use super::{Error, Result};
 use crate::sync::{TaskHandle, lock};
 use crate::urma::{Access, Context, Segment};
@@ -73,6 +73,10 @@ impl SharedBuffer {
         let memory = self.memory();
         let usable = memory.context == *context && !(store && memory.access == Access::Read);
         usable.then(|| memory.bytes.segment())
+    }
+
+    pub(super) fn view(&self) -> View {
+        self.memory().bytes.view()
     }
 
     /// Moves the bytes to memory that no peer has been told of, and unregisters the old.
@@ -142,6 +146,14 @@ impl Part {
         match self {
             Self::Vec(vec) => vec.len(),
             Self::Shared(buffer) => buffer.len,
+        }
+    }
+
+    /// Some of its bytes, without borrowing others that a device may be writing.
+    pub(super) fn range_mut(&mut self, offset: usize, len: usize) -> &mut [u8] {
+        match self {
+            Self::Vec(vec) => &mut vec[offset..][..len],
+            Self::Shared(buffer) => buffer.memory_mut().bytes.bytes_mut(offset, len),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
+use std::task::Poll;
 
 use zerocopy::IntoBytes;
 
@@ -13,8 +14,8 @@ use super::fetch::Fetches;
 use super::help::{self, Asker, Job};
 use super::imports::Imports;
 use super::lane::{Geometry, WORD};
-use super::offer::Offer;
-use super::pull::{Piece, Pull, Pulled};
+use super::offer::{Extent, Offer};
+use super::pull::{Piece, Pull, Pulled, copy_piece};
 use super::receipts::{JOB_WORD, Receipts};
 use super::wire::Wire;
 use super::{Error, Result};
@@ -165,7 +166,11 @@ impl Courier {
 
     pub fn pull(&mut self, mut offer: Offer, parts: Parts, tag: Option<u64>) {
         offer.helps &= self.helped.is_some() && tag.is_some();
-        let mut pull = Pull::new(offer, parts, tag, &self.context);
+        let is_mapped =
+            |it: &Extent| matches!(self.imports.readable(&it.segment), Poll::Ready(Some(_)));
+        let has_vector = parts.iter().any(|part| matches!(part, Part::Vec(_)));
+        let registers = has_vector && !offer.extents.iter().all(is_mapped);
+        let mut pull = Pull::new(offer, parts, tag, registers.then_some(&self.context));
         pull.offer.helps = pull.suits_help(&self.context) && self.asker.is_hopeful();
         self.pulls.push_back(pull);
     }
@@ -176,13 +181,13 @@ impl Courier {
 
     /// Does a bounded piece of pulling. True if anything has changed.
     pub fn step(&mut self) -> bool {
-        if self.failure.is_none()
-            && let Err(error) = self.request_pieces()
-        {
-            self.fail(error);
-        }
+        let has_copied = self.failure.is_none()
+            && self.request_pieces().unwrap_or_else(|error| {
+                self.fail(error);
+                false
+            });
         let was_full = self.jetty.in_flight() == self.depth;
-        let mut progress = self.reap() | self.see_to_job() | self.retire();
+        let mut progress = has_copied | self.reap() | self.see_to_job() | self.retire();
         // No event follows room that reports have left, and pieces may be waiting for it.
         progress |= was_full && self.jetty.in_flight() < self.depth;
         if !progress && self.job.is_some() && self.in_flight.is_empty() {
@@ -201,11 +206,34 @@ impl Courier {
         &mut self.pulls[(piece.pull - self.first_number) as usize]
     }
 
-    fn request_pieces(&mut self) -> Result<()> {
+    /// Does without a READ if the device has mapped the piece's source. True if so.
+    fn copy_mapped(&mut self, piece: &Piece) -> bool {
+        let pull = &mut self.pulls[(piece.pull - self.first_number) as usize];
+        if pull.leases.leased(piece.part).is_some() {
+            return false;
+        }
+        let Extent { segment, offset, len } = &piece.from;
+        let Poll::Ready(Some(source)) = self.imports.readable(segment) else { return false };
+        let into = pull.parts[piece.part].range_mut(piece.offset, *len);
+        copy_piece(source.bytes(*offset, *len), into, pull.len);
+        pull.missing -= len;
+        true
+    }
+
+    /// True if it has copied any itself.
+    fn request_pieces(&mut self) -> Result<bool> {
+        let mut has_copied = false;
         let mut bytes: usize = self.in_flight.iter().map(|piece| piece.from.len).sum();
         while bytes < STEP
+            && self.failure.is_none()
             && let Some(mut piece) = self.next_piece()?
         {
+            if self.copy_mapped(&piece) {
+                (bytes, has_copied) = (bytes + piece.from.len, true);
+                // The sender can use its buffer again while the next is copied.
+                self.retire();
+                continue;
+            }
             let pull = &self.pulls[(piece.pull - self.first_number) as usize];
             if piece.bounce.is_none()
                 && pull.segment(piece.part, &self.context).is_none()
@@ -239,7 +267,7 @@ impl Courier {
             bytes += len;
             self.in_flight.push_back(piece);
         }
-        Ok(())
+        Ok(has_copied)
     }
 
     fn next_piece(&mut self) -> Result<Option<Piece>> {

@@ -105,12 +105,13 @@ impl Link {
             (pause, was_absent) = ((pause * 2).min(longest_pause), true);
         };
         let wire = Arc::new(wire);
-        let (link, mut task) = ours.join(theirs, &wire, poller, request.protocol)?;
+        let (mut link, mut task) = ours.join(theirs, &wire, poller, request.protocol)?;
         task.mark_ready();
         wire.task().start(move || task.run()).map_err(Error::system("watch a socket"))?;
         if !address.is_local() {
             wire.task().wake();
         }
+        link.outlet.iter_mut().for_each(|outlet| outlet.build_in_place(handshake));
         Ok((link, wire))
     }
 }

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use zerocopy::little_endian::{U32, U64};
@@ -14,7 +15,9 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::control::FromInlet;
 use super::imports::Imports;
 use super::lane::WORD;
+use super::lend::{Lendable, View};
 use super::offer::{Extent, ExtentBytes};
+use super::pull::copy_piece;
 use super::receipts::JOB_WORD;
 use super::wire::Wire;
 use super::{Error, Result};
@@ -97,7 +100,7 @@ pub(super) struct Helper {
     pub wire: Arc<Wire>,
     pub imports: Imports,
     /// By slot: the segment of each open offer that jobs may name, and its range there.
-    pub sources: Vec<Option<(Segment, usize, usize)>>,
+    pub sources: Vec<Option<(View, usize, usize)>>,
     /// The number of the last job taken, and whether it is under way.
     pub job: u64,
     pub is_busy: bool,
@@ -109,9 +112,9 @@ impl Helper {
         let number = self.feedback.atomic(JOB_WORD)?.load(Acquire);
         if number != self.job && !self.is_busy {
             self.job = number;
-            self.is_busy = self.start().is_ok();
-            if !self.is_busy {
-                self.report(false)?;
+            match self.start() {
+                Ok(Poll::Pending) => self.is_busy = true,
+                ended => self.report(ended.is_ok())?,
             }
         }
         while let Some(completion) = self.jetty.poll_send()? {
@@ -126,19 +129,25 @@ impl Helper {
         Ok(())
     }
 
-    fn start(&mut self) -> Result<()> {
+    fn start(&mut self) -> Result<Poll<()>> {
         const BAD: Error = Error::Protocol("a job outside its message");
         let mut job = Job::new_zeroed();
         self.feedback.read(JOB_WORD + WORD, job.as_mut_bytes())?;
         let (into, start) = (Extent::parse(&job.into).ok_or(BAD)?, job.start.get() as usize);
         let source = self.sources.get(job.slot.get() as usize).and_then(Option::as_ref);
-        let (segment, offset, len) = source.ok_or(BAD)?;
+        let (view, offset, len) = source.ok_or(BAD)?;
         if into.len > MAX_JOB || start.saturating_add(into.len) > *len {
             return Err(BAD);
         }
-        let from = segment.range(offset + start..offset + start + into.len);
         let remote = self.imports.get(&into.segment)?;
-        Ok(self.jetty.post(Request::write(&self.target, from, &remote, into.offset).tag(1))?)
+        if let Poll::Ready(Some(mut target)) = Lendable::writable(&remote) {
+            let from = view.bytes(offset + start, into.len);
+            copy_piece(from, target.bytes_mut(into.offset, into.len), *len);
+            return Ok(Poll::Ready(()));
+        }
+        let from = view.segment().range(offset + start..offset + start + into.len);
+        self.jetty.post(Request::write(&self.target, from, &remote, into.offset).tag(1))?;
+        Ok(Poll::Pending)
     }
 
     fn report(&mut self, succeeded: bool) -> Result<()> {

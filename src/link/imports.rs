@@ -1,16 +1,31 @@
 //! A peer reuses its segments, so their imports are kept too, while they are in demand.
 
 use std::collections::HashMap;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::Result;
 use super::buffer::SHELF_LIFE;
-use crate::sync::TaskHandle;
+use super::lend::Readable;
+use crate::sync::{Spinner, TaskHandle, Wait};
 use crate::urma::{Context, RemoteSegment, SegmentDescriptor};
 
 /// An import can keep memory alive that the peer has freed. One larger import is allowed.
 const MOST_BYTES: usize = 1 << 30;
 const MOST: usize = 1024;
+
+/// Waits for an import's mapping. Its owner answers at once unless it is stopped, and rings no bell.
+pub(super) fn await_mapping<T>(wait: Wait, mut look: impl FnMut() -> Poll<Option<T>>) -> Option<T> {
+    let (wait, mut spinner) = (wait.start(), Spinner::default());
+    loop {
+        match look() {
+            Poll::Ready(mapping) => return mapping,
+            Poll::Pending if spinner.spin(wait) => {}
+            Poll::Pending if wait.expired() => return None,
+            Poll::Pending => std::thread::sleep(wait.at_most(Duration::from_micros(50))),
+        }
+    }
+}
 
 pub(super) struct Imports {
     context: Context,
@@ -48,6 +63,11 @@ impl Imports {
             self.sweeper.wake_after(SHELF_LIFE);
         }
         Ok(import)
+    }
+
+    /// The segment, if the processor can read it. A failure shows when it is next imported.
+    pub fn readable(&mut self, descriptor: &SegmentDescriptor) -> Poll<Option<Readable>> {
+        self.get(descriptor).map_or(Poll::Ready(None), |import| Readable::of(&import))
     }
 
     fn forget_up_to(&mut self, last_use: u64) {

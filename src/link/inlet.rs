@@ -127,6 +127,7 @@ impl Inlet {
     }
 
     /// An aligned word that the sender may be writing. It has not been checked.
+    #[inline(always)]
     pub fn word(&self, offset: usize) -> u64 {
         self.lane.word(offset).load(Acquire)
     }

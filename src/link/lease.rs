@@ -36,7 +36,7 @@ impl Leases {
         }
     }
 
-    fn leased(&self, index: usize) -> Option<&Segment> {
+    pub fn leased(&self, index: usize) -> Option<&Segment> {
         Some(&self.0[self.0.binary_search_by_key(&index, |it| it.0).ok()?].2)
     }
 

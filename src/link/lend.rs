@@ -6,31 +6,61 @@
 //! peer is trusted not to rewrite what it has published. One that has been offered a `SharedBuffer`,
 //! or given a job in one, keeps the token to read and write it, and is trusted not to use that after
 //! the transfer.
+//!
+//! Where the device maps a peer's memory, the same holds from the other side: the link borrows the
+//! free part of a lane that it sends into, bytes that it has been offered, and those of a job.
 
 use std::slice;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::task::Poll;
 
-use crate::urma::{self, Access, Context, Segment};
+use crate::urma::{self, Access, Context, RemoteSegment, Segment};
 
-pub(super) struct Lendable {
-    segment: Segment,
+/// `K` keeps the memory mapped.
+#[derive(Clone)]
+pub(super) struct Lendable<K = Segment> {
+    keeper: K,
     // Copies, which spare the per-message path a pointer chase.
     address: usize,
     size: usize,
 }
 
+/// Memory that is this end's or its peer's.
+pub(super) type Anywhere = Lendable<Arc<dyn Send + Sync>>;
+
 impl Lendable {
     pub fn new(context: &Context, size: usize, access: Access) -> urma::Result<Self> {
         let segment = Segment::new(context, size, access)?;
-        Ok(Self { address: segment.as_ptr().expose_provenance(), size, segment })
+        Ok(Self { address: segment.as_ptr().expose_provenance(), size, keeper: segment })
     }
 
     pub fn segment(&self) -> &Segment {
-        &self.segment
+        &self.keeper
     }
 
     pub fn view(&self) -> View {
-        View(Self { segment: self.segment.clone(), ..*self })
+        View(self.clone())
+    }
+}
+
+impl Lendable<RemoteSegment> {
+    /// A peer's segment, if the processor can store into it.
+    pub fn writable(import: &RemoteSegment) -> Poll<Option<Self>> {
+        Self::mapped(import, true)
+    }
+
+    fn mapped(import: &RemoteSegment, stores: bool) -> Poll<Option<Self>> {
+        import.mapping().map(|mapping| {
+            let (address, _) = mapping.filter(|&(_, is_writable)| is_writable || !stores)?;
+            Some(Self { keeper: import.clone(), address, size: import.size() })
+        })
+    }
+}
+
+impl<K: Send + Sync + 'static> Lendable<K> {
+    pub fn anywhere(self) -> Anywhere {
+        Lendable { keeper: Arc::new(self.keeper), address: self.address, size: self.size }
     }
 
     #[inline(always)]
@@ -64,11 +94,30 @@ impl Lendable {
     }
 }
 
+/// A peer's segment that the processor can read.
+pub(super) struct Readable(Lendable<RemoteSegment>);
+
+impl Readable {
+    pub fn of(import: &RemoteSegment) -> Poll<Option<Self>> {
+        Lendable::mapped(import, false).map(|mapped| mapped.map(Self))
+    }
+
+    /// Bytes of an offer that has no receipt yet.
+    pub fn bytes(&self, offset: usize, len: usize) -> &[u8] {
+        self.0.bytes(offset, len)
+    }
+}
+
 /// Keeps a lane mapped, so that a frame can stay lent whatever becomes of its link.
+#[derive(Clone)]
 pub(crate) struct View(Lendable);
 
 impl View {
-    /// Bytes of a frame that has not been given back.
+    pub(super) fn segment(&self) -> &Segment {
+        self.0.segment()
+    }
+
+    /// Bytes of a frame that has not been given back, or of an offer that is open.
     #[inline(always)]
     pub fn bytes(&self, offset: usize, len: usize) -> &[u8] {
         self.0.bytes(offset, len)

@@ -60,6 +60,6 @@ pub(crate) use offers::Settled;
 pub(crate) use outlet::Outlet;
 pub(crate) use poller::{Poller, Waiter};
 pub(crate) use pull::{Pulled, Pulling};
-pub(crate) use receiver::{Arrival, Discarder, Receiver, Run};
+pub(crate) use receiver::{Arrival, Discarder, Loan, Receiver, Run};
 pub(crate) use respite::Respite;
 pub(crate) use sender::Sender;

@@ -12,7 +12,7 @@ use loom::thread;
 
 use super::credit::Credit;
 use super::lane::{Geometry, Header, Kind, WORD};
-use super::outbox::{Outbox, Post, Poster};
+use super::outbox::{MappedLane, Outbox, Post, Poster};
 use crate::sync::Reactor;
 use crate::urma;
 
@@ -43,11 +43,7 @@ impl Poster for Device {
         word: u64,
         receipt: Option<u64>,
     ) -> urma::Result<()> {
-        // The mirror has each body's offset in it, and a zero after it.
-        for offset in body.step_by(WORD) {
-            let value = if (offset as u64).is_multiple_of(FRAME) { 0 } else { offset as u64 };
-            self.lane.words[&offset].store(value, Relaxed);
-        }
+        self.lane.fill(body);
         self.lane.words.get(&at).inspect(|it| it.store(word, Release));
         self.receipts.extend(receipt);
         Ok(())
@@ -69,20 +65,46 @@ impl Poster for Device {
     }
 }
 
+impl MappedLane for Arc<Lane> {
+    fn publish(&self, at: usize, word: u64) {
+        self.words[&at].store(word, Release);
+    }
+}
+
+impl Lane {
+    /// The mirror has each body's offset in it, and a zero after it.
+    fn fill(&self, body: Range<usize>) {
+        for offset in body.step_by(WORD) {
+            let value = if (offset as u64).is_multiple_of(FRAME) { 0 } else { offset as u64 };
+            self.words[&offset].store(value, Relaxed);
+        }
+    }
+}
+
 /// A lost wake-up is a deadlock, which loom reports.
 #[test]
 fn a_receiver_that_falls_asleep_gets_every_frame_whole_and_nothing_stale() {
-    loom::model(|| {
+    [false, true].into_iter().for_each(fall_asleep);
+}
+
+fn fall_asleep(is_mapped: bool) {
+    loom::model(move || {
         let word = |offset| (offset, AtomicU64::new(if offset == 0 { 0 } else { STALE }));
         let words = (0..=(FRAMES * FRAME) as usize).step_by(WORD).map(word).collect();
         let lane = Arc::new(Lane { words, wake_ups: Mutex::new(0), woken: Condvar::new() });
         let (device, task) =
             (Device { lane: lane.clone(), receipts: VecDeque::new() }, REACTOR.spawner().task());
-        let outbox =
-            Arc::new(Mutex::new(Outbox::new(device, 16, Geometry::framed(4096).unwrap(), task)));
-        let sending = outbox.clone();
+        let mut outbox = Outbox::new(device, 16, Geometry::framed(4096).unwrap(), task);
+        if is_mapped {
+            outbox.store_into(lane.clone());
+        }
+        let outbox = Arc::new(Mutex::new(outbox));
+        let (sending, built_in) = (outbox.clone(), lane.clone());
         let sender = thread::spawn(move || {
             for position in (0..FRAMES).map(|index| index * FRAME) {
+                if is_mapped {
+                    built_in.fill(position as usize + WORD..(position + FRAME) as usize + WORD);
+                }
                 let header = Header::new(Kind::Eager, 0, WORD).0;
                 let (post, mut outbox) =
                     (Post::Frames { position, header, len: FRAME as u32 }, sending.lock().unwrap());

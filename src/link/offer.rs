@@ -75,7 +75,7 @@ impl Extents {
         if index == 0 { self.0.as_ref() } else { self.1.get(index - 1) }
     }
 
-    fn iter(&self) -> impl Iterator<Item = &Extent> {
+    pub fn iter(&self) -> impl Iterator<Item = &Extent> {
         iter::chain(&self.0, &self.1)
     }
 }

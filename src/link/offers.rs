@@ -79,11 +79,11 @@ impl Offers {
         let only = only.filter(|_| {
             !outlet.protocol.fetches_ahead() && help::pays(context, &outlet.shared.wire)
         });
-        let helped = source.library_segment(context).zip(only);
-        if let Some((segment, only)) = helped {
+        let helped = source.library_buffer().zip(only);
+        if let Some((buffer, only)) = helped {
             let sources = &mut lock(&outlet.shared.helper).sources;
             sources.resize(self.slots.len(), None);
-            sources[usize::from(slot)] = Some((segment.clone(), only.offset, only.len));
+            sources[usize::from(slot)] = Some((buffer.view(), only.offset, only.len));
         }
         let helps = helped.is_some();
         self.slots[usize::from(slot)] = Some(Open { serial, source, helps });

@@ -2,9 +2,11 @@
 //! be posted again on a new send queue.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Release;
 
 use super::agent::{MAX_RETRIES, Pace};
 use super::lane::{Geometry, WORD};
+use super::lend::Anywhere;
 use super::{Error, Result};
 use crate::sync::TaskHandle;
 use crate::urma::{self, Publisher};
@@ -48,6 +50,19 @@ impl Poster for Publisher {
     }
 }
 
+/// A lane that the processor stores into. Loom runs the outbox on another.
+pub(super) trait MappedLane {
+    /// All earlier stores land first.
+    fn publish(&self, at: usize, word: u64);
+}
+
+impl MappedLane for Anywhere {
+    #[inline(always)]
+    fn publish(&self, at: usize, word: u64) {
+        self.word(at).store(word, Release);
+    }
+}
+
 /// One or two requests.
 #[derive(Clone, Copy)]
 pub(super) enum Post {
@@ -66,6 +81,7 @@ pub(super) enum Post {
 
 impl Post {
     /// The sender's position before and after it, if it carries data.
+    #[inline(always)]
     fn span(&self) -> Option<(u64, u64)> {
         match *self {
             // The length leaves out the first header, and takes in the zero word after the last frame.
@@ -73,6 +89,20 @@ impl Post {
             Self::Bytes { position, end, .. } => Some((position, end)),
             _ => None,
         }
+    }
+
+    /// Does all that is left of it once its bytes are in the lane. False if it needs the device.
+    #[inline(always)]
+    fn store(self, lane: &impl MappedLane, geometry: Geometry) -> bool {
+        match self {
+            Self::Frames { position, header, .. } => {
+                lane.publish(geometry.offset(position), header)
+            }
+            Self::Bytes { end, .. } => lane.publish(geometry.tail_word(), end),
+            Self::Clear { offset, .. } => lane.publish(offset as usize, 0),
+            Self::Word { .. } | Self::Wake => return false,
+        }
+        true
     }
 
     #[inline(always)]
@@ -107,10 +137,14 @@ enum State {
     Failed(Error),
 }
 
-pub(super) struct Outbox<P = Publisher> {
+pub(super) struct Outbox<P = Publisher, L = Anywhere> {
     /// How many more frames can be posted with nothing else to see to. The per-message path looks
     /// at nothing but this, so whoever needs its attention sets it to zero.
     plain_posts: usize,
+    /// If the sender builds its frames in the lane itself. They then need no request, and no log.
+    mapped: Option<L>,
+    /// What had landed in such a lane when the receiver was last woken.
+    woken_at: u64,
     publisher: Option<P>,
     geometry: Geometry,
     /// What has not completed, oldest first. The last `unposted` wait for room in the send queue.
@@ -133,10 +167,12 @@ pub(super) struct Outbox<P = Publisher> {
     agent: TaskHandle,
 }
 
-impl<P: Poster> Outbox<P> {
+impl<P: Poster, L: MappedLane> Outbox<P, L> {
     pub fn new(publisher: P, depth: usize, geometry: Geometry, agent: TaskHandle) -> Self {
         Self {
             plain_posts: 0,
+            mapped: None,
+            woken_at: 0,
             publisher: Some(publisher),
             geometry,
             log: Vec::with_capacity(depth),
@@ -153,9 +189,26 @@ impl<P: Poster> Outbox<P> {
         }
     }
 
+    /// Call before any data is sent.
+    pub fn store_into(&mut self, lane: L) {
+        (self.mapped, self.plain_posts) = (Some(lane), 0);
+    }
+
+    #[inline(always)]
+    fn store(&mut self, post: Post) -> bool {
+        let is_done = self.mapped.as_ref().is_some_and(|lane| post.store(lane, self.geometry));
+        if let (true, Some((_, end))) = (is_done, post.span()) {
+            self.landed = end;
+        }
+        is_done
+    }
+
     /// Sends data if nothing else needs seeing to. False if the caller must [`send`](Self::send).
     #[inline(always)]
     pub fn send_plainly(&mut self, post: Post) -> bool {
+        if self.is_plain() && self.store(post) {
+            return true;
+        }
         let (1.., Some(publisher)) = (self.plain_posts, &mut self.publisher) else { return false };
         self.plain_posts -= 1;
         if let Err(error) = post.start(publisher, self.geometry, None) {
@@ -193,6 +246,12 @@ impl<P: Poster> Outbox<P> {
 
     /// Queues a post for the next [`progress`](Self::progress).
     pub fn add(&mut self, post: Post) {
+        if !matches!(self.state, State::Failed(_)) && self.store(post) {
+            return;
+        }
+        if let Post::Wake = post {
+            self.woken_at = self.landed;
+        }
         self.log.push(post);
         self.unposted += 1;
         self.plain_posts = 0;
@@ -216,7 +275,9 @@ impl<P: Poster> Outbox<P> {
             self.agent.wake_after(Pace::SLOWEST);
         }
         let room = self.window.saturating_sub(self.log.len());
-        if self.watched && !self.wake_armed {
+        if self.mapped.is_some() {
+            self.plain_posts = usize::from(!self.wake_armed);
+        } else if self.watched && !self.wake_armed {
             let since_receipt = (self.logged() - self.receipt) as usize;
             self.plain_posts = self
                 .receipt_interval()
@@ -312,7 +373,9 @@ impl<P: Poster> Outbox<P> {
             Some((start, end)) => start <= position && start < end,
             None => matches!(post, Post::Wake),
         });
-        if !self.wake_armed && !matches!(latest, Some(Post::Wake)) {
+        let is_coming = matches!(latest, Some(Post::Wake))
+            && (self.mapped.is_none() || self.woken_at > position);
+        if !self.wake_armed && !is_coming {
             self.add(Post::Wake);
         }
     }
@@ -354,6 +417,8 @@ impl<P: Poster> Outbox<P> {
 
     /// Goes on, on a new send queue, with the first frames that the receiver does not have.
     pub fn resume(&mut self, publisher: P, published: u64) -> Result<()> {
+        // Stores go on while there is no send queue, and none is lost.
+        let published = if self.mapped.is_some() { self.landed } else { published };
         let end = end_of_frames(self.log.iter()).unwrap_or(self.landed);
         let resumes_there = |post: &Post| post.span().is_some_and(|span| span.0 == published);
         if published != end && !self.log.iter().any(resumes_there) {

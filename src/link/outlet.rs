@@ -1,7 +1,8 @@
 //! The sending end of a lane: its mirror, the room in it, and waiting.
 //!
 //! Bytes are built in a mirror of the lane, from which the device WRITEs them. They stay there until
-//! the receiver has consumed them, so they can be sent again.
+//! the receiver has consumed them, so they can be sent again. Where the device maps the lane, a
+//! caller builds them in the lane itself.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -12,9 +13,9 @@ use super::buffer::Spares;
 use super::connection::Tether;
 use super::control::{FromOutlet, Port, Protocol};
 use super::help::Helper;
-use super::imports::Imports;
+use super::imports::{Imports, await_mapping};
 use super::lane::{Geometry, WORD};
-use super::lend::Lendable;
+use super::lend::{Anywhere, Lendable};
 use super::outbox::{Outbox, Post};
 use super::outlet_task::{OutletTask, Route, Shared};
 use super::receipts::{FEEDBACK_SIZE, HEAD_WORD};
@@ -103,7 +104,7 @@ impl OutletDraft {
         let outlet = Outlet {
             position: 0,
             geometry,
-            mirror,
+            mirror: mirror.anywhere(),
             outbox: BiasedLock::owned(outbox),
             max_write: context.limits().max_write.min(1 << 30),
             feedback: self.feedback,
@@ -125,7 +126,7 @@ pub(crate) struct Outlet {
     /// Where what has been sent ends.
     pub(super) position: u64,
     pub(super) geometry: Geometry,
-    pub(super) mirror: Lendable,
+    pub(super) mirror: Anywhere,
     pub(super) outbox: Owner<Outbox>,
     pub(super) max_write: usize,
     /// Where the receiver reports.
@@ -145,6 +146,15 @@ pub(crate) struct Outlet {
 }
 
 impl Outlet {
+    /// Has the lane take the mirror's place, if the device maps it. Call before anything is sent.
+    pub(super) fn build_in_place(&mut self, wait: Wait) {
+        let import = crate::sync::lock(&self.shared.helper).lane.clone();
+        if let Some(lane) = await_mapping(wait, || Lendable::writable(&import)) {
+            self.mirror = lane.anywhere();
+            self.outbox.with(|outbox| outbox.store_into(self.mirror.clone()));
+        }
+    }
+
     #[inline(always)]
     pub fn geometry(&self) -> Geometry {
         self.geometry
@@ -155,6 +165,7 @@ impl Outlet {
         self.position
     }
 
+    /// A caller must not read what it has sent: the receiver may store into it.
     #[inline(always)]
     pub fn mirror(&self, offset: usize, len: usize) -> &[u8] {
         self.mirror.bytes(offset, len)

@@ -5,10 +5,19 @@ use super::buffer::{Part, Parts, SharedBuffer};
 use super::help::{Job, MAX_JOB, MIN_HELPED};
 use super::lease::Leases;
 use super::offer::{Extent, Offer};
+use crate::memory::stream;
 use crate::urma::{Access, Context, Segment};
 
 /// A shorter vector is filled through memory that is registered already.
 const MIN_REGISTERED: usize = 64 << 10;
+
+/// A longer message would only flush the cache.
+const MIN_STREAMED: usize = 16 << 20;
+
+/// Copies a piece of a message of `whole` bytes.
+pub(super) fn copy_piece(from: &[u8], into: &mut [u8], whole: usize) {
+    if whole >= MIN_STREAMED { stream(from, into) } else { into.copy_from_slice(from) }
+}
 
 /// A pull that has ended.
 #[derive(Debug)]
@@ -68,14 +77,22 @@ pub(super) struct Pull {
 }
 
 impl Pull {
-    pub fn new(offer: Offer, mut parts: Parts, tag: Option<u64>, context: &Context) -> Self {
+    /// Long vectors are registered on `context`, if there is one.
+    pub fn new(
+        offer: Offer,
+        mut parts: Parts,
+        tag: Option<u64>,
+        context: Option<&Context>,
+    ) -> Self {
         let (len, mut leases) = (offer.len.min(parts.total_len()), Leases::default());
         let mut left = len;
         for index in 0..parts.len() {
             let filled = parts[index].used().min(left);
             left -= filled;
             // Registering costs by the length of the whole.
-            if filled >= MIN_REGISTERED.max(parts[index].used() / 8) {
+            if let Some(context) = context
+                && filled >= MIN_REGISTERED.max(parts[index].used() / 8)
+            {
                 leases.add(&mut parts, index, context, Access::Local);
             }
         }

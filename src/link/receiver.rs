@@ -2,14 +2,20 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use super::fetch::Fetching;
+use super::imports::await_mapping;
 use super::inlet::{Ending, Inlet, Shared};
 use super::lane::{Header, Kind, WORD, frame_size};
-use super::offer::{MALFORMED, MAX_OFFER_FRAME, Offer};
+use super::lend::Readable;
+use super::offer::{Extent, MALFORMED, MAX_OFFER_FRAME, Offer};
 use super::pull::Pulling;
 use super::{Error, Parts, Result, SharedBuffer, View};
-use crate::sync::lock;
+use crate::sync::{Wait, lock};
+
+/// How long a mapping is waited for, before a message is pulled instead.
+const MAPPING_TIME: Duration = Duration::from_millis(2);
 
 /// What is next in a lane.
 pub(crate) enum Arrival {
@@ -54,12 +60,37 @@ pub(crate) struct Discarder(Weak<Shared>);
 
 impl Discarder {
     pub fn discard(&self, offer: Offer) {
+        self.acknowledge(offer.slot);
+    }
+
+    fn acknowledge(&self, slot: u16) {
         if let Some(shared) = self.0.upgrade() {
             let mut courier = lock(&shared.courier);
             if courier.failure.is_none() {
-                courier.acknowledge(offer.slot);
+                courier.acknowledge(slot);
             }
         }
+    }
+}
+
+/// A large message where it lies with its sender, who has the memory back when this is dropped.
+pub(crate) struct Loan {
+    memory: Readable,
+    offset: usize,
+    len: usize,
+    slot: u16,
+    lender: Discarder,
+}
+
+impl Loan {
+    pub fn bytes(&self) -> &[u8] {
+        self.memory.bytes(self.offset, self.len)
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.lender.acknowledge(self.slot);
     }
 }
 
@@ -163,6 +194,24 @@ impl Receiver {
         self.release_skipped();
     }
 
+    /// Like [`release`](Self::release), for a frame that was waited for. Its lines are left alone:
+    /// the sender is about to write them, and a store would hold up the answer behind it.
+    #[inline(always)]
+    pub fn release_awaited(&mut self) {
+        if self.header.body_len() > 256 {
+            return self.release();
+        }
+        self.skip();
+        self.release_skipped();
+    }
+
+    /// Fetches the line in which a short next frame may end, so that it does not come after the
+    /// header's but with it.
+    #[inline(always)]
+    pub fn look_ahead(&self) {
+        std::hint::black_box(self.inlet.word(self.offset() + 3 * WORD));
+    }
+
     /// Like [`skip`](Self::skip), for a frame whose bytes are done with.
     #[inline(always)]
     pub fn pass(&mut self) {
@@ -175,6 +224,7 @@ impl Receiver {
 
     /// Goes on to the next frame, but keeps the room and the bytes of this one until
     /// [`release_skipped`](Self::release_skipped). Release no other meanwhile.
+    #[inline(always)]
     pub fn skip(&mut self) {
         self.inlet.head += frame_size(self.header.body_len()) as u64;
     }
@@ -247,6 +297,18 @@ impl Receiver {
     pub fn pull(&mut self, offer: Offer, parts: Parts, tag: u64) {
         self.pulls += 1;
         lock(&self.inlet.shared.courier).pull(offer, parts, Some(tag));
+    }
+
+    /// The message, if it is in one piece that the device maps. The loan takes the offer's place.
+    pub fn borrow(&self, offer: &Offer, wait: Wait) -> Option<Loan> {
+        let &Extent { ref segment, offset, len } =
+            offer.extents.get(0).filter(|_| offer.extents.count() == 1)?;
+        let look = || {
+            let mut courier = lock(&self.inlet.shared.courier);
+            if courier.failure.is_some() { None.into() } else { courier.imports.readable(segment) }
+        };
+        let memory = await_mapping(wait.at_most(MAPPING_TIME).into(), look)?;
+        Some(Loan { memory, offset, len, slot: offer.slot, lender: self.discarder() })
     }
 
     /// Lets the sender have its memory back.

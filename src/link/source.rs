@@ -7,7 +7,7 @@ use super::buffer::{Part, Parts, SharedBuffer, Spares};
 use super::lease::Leases;
 use super::offer::{Extent, Extents};
 use super::{Error, Result};
-use crate::urma::{Access, Context, Segment};
+use crate::urma::{Access, Context};
 
 /// Less of a vector than this is copied: registering and importing it would take longer.
 const MIN_REGISTERED: usize = 1 << 20;
@@ -30,7 +30,8 @@ impl Source {
     ) -> Result<(Self, Extents), (Error, Parts)> {
         let (mut source, mut extents) =
             (Self { parts, leases: Leases::default(), copy: None }, Extents::default());
-        if let (Some(segment), [range]) = (source.library_segment(context), ranges) {
+        let segment = source.library_buffer().and_then(|it| it.segment_on(context, false));
+        if let (Some(segment), [range]) = (segment, ranges) {
             if !range.is_empty() {
                 extents.push(Extent {
                     segment: segment.descriptor(),
@@ -100,12 +101,10 @@ impl Source {
         Ok(extents)
     }
 
-    /// The segment that has all of it, if that is one of the library's.
-    pub fn library_segment(&self, context: &Context) -> Option<&Segment> {
+    /// The buffer that has all of it, if that is one of the library's.
+    pub fn library_buffer(&self) -> Option<&SharedBuffer> {
         match (&self.copy, &*self.parts) {
-            (Some(buffer), [Part::Vec(_)]) | (None, [Part::Shared(buffer)]) => {
-                buffer.segment_on(context, false)
-            }
+            (Some(buffer), _) | (None, [Part::Shared(buffer)]) => Some(buffer),
             _ => None,
         }
     }

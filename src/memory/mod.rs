@@ -1,6 +1,7 @@
 //! Our allocations: one memfd each, listed so that the software device can share them.
 
 mod copy;
+mod stream;
 mod words;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 pub(crate) use copy::{SHORT_COPY, copy, copy_short};
+pub(crate) use stream::stream;
 #[cfg(test)]
 pub(crate) use words::ModelWords;
 pub(crate) use words::Words;

@@ -36,6 +36,7 @@ mod wire;
 pub use completion::rearm_from_any_thread;
 pub(crate) use device::on_network;
 pub use queues::{jetty_attr, jfr_attr, jfs_attr};
+pub(crate) use segment::mapping_of;
 
 use crate::sys::urma::Api;
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 
 use rustix::mm::{Advice, madvise};
 
@@ -180,6 +181,24 @@ pub(super) unsafe extern "C" fn import_seg(
             },
         ))
     })
+}
+
+/// The [mapping](Window::mapping) of all of an imported segment, once its owner has answered.
+///
+/// # Safety
+/// The handle must be live, and this device's.
+pub(crate) unsafe fn mapping_of(handle: *mut urma_target_seg_t) -> Poll<Option<(usize, bool)>> {
+    // SAFETY: the caller vouches for the handle.
+    let (seg, segment) = unsafe { (&(*handle).seg, object::state(handle)) };
+    let Some(import) = &segment.import else { return Poll::Ready(None) };
+    let neighbour = || import.owner.as_ref()?.peer.neighbour();
+    match import.answer.get() {
+        Some(Ok(window)) if (window.span.start, window.span.len) == (seg.ubva.va, seg.len) => {
+            Poll::Ready(window.mapping())
+        }
+        None if neighbour().is_some_and(|it| !it.is_gone()) => Poll::Pending,
+        _ => Poll::Ready(None),
+    }
 }
 
 /// Unregisters or unimports. After a failure the handle is still live, and no peer starts an access.

@@ -67,6 +67,13 @@ impl Window {
         self.mapping.as_ref().filter(|_| plain).map(|it| it.base().expose_provenance())
     }
 
+    /// Where it is mapped while it is registered, and whether plain stores may write it.
+    pub fn mapping(&self) -> Option<(usize, bool)> {
+        let mapping = self.mapping.as_ref().filter(|_| self.is_registered())?;
+        let is_writable = self.access & URMA_ACCESS_WRITE != 0 && self.pins.is_none();
+        Some((mapping.base().expose_provenance(), is_writable))
+    }
+
     /// Whether only the owner's service thread can do `request`.
     #[inline(always)]
     pub fn needs_owner(&self, request: &Request<'_>) -> bool {

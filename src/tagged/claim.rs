@@ -144,6 +144,11 @@ impl Endpoint {
     /// or its sender is lost; for a deadline, [post](Self::post_claimed) the receive.
     pub fn receive_claimed(&mut self, mut claim: Claim, buffer: &mut [u8]) -> Result<Envelope> {
         let (envelope, lane) = (claim.envelope, self.lane_of(&claim)?);
+        if let (Some(Body::Offered(offer)), Some(lane)) = (&claim.body, lane)
+            && let Some(loan) = self.lanes[lane].receiver.borrow(offer, Wait::Forever)
+        {
+            claim.body = Some(Body::Lent(loan));
+        }
         if let Some(payload) = claim.body.as_ref().and_then(Body::bytes) {
             let stored = fill(buffer, payload);
             claim.body.take().into_iter().for_each(|body| self.held.recycle(body));

@@ -3,7 +3,7 @@
 use super::matcher::Unexpected;
 use super::slab::Slab;
 use super::{Envelope, Part, Peer};
-use crate::link::Offer;
+use crate::link::{Loan, Offer};
 
 /// What a message counts for besides its payload.
 const OVERHEAD: usize = 256;
@@ -15,6 +15,8 @@ pub(super) enum Body {
     Copied(Vec<u8>),
     /// It lies with its sender, whose present lane brought the offer.
     Offered(Offer),
+    /// It is read where it lies, within one call.
+    Lent(Loan),
     /// It is being pulled for a blocking receive, which may give up. A posted receive that matches
     /// it meanwhile is its heir.
     Landing { heir: Option<u32> },
@@ -28,6 +30,7 @@ impl Body {
     pub fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Copied(bytes) => Some(bytes),
+            Self::Lent(loan) => Some(loan.bytes()),
             Self::Landed(part) => Some(part),
             Self::Offered(_) | Self::Landing { .. } => None,
         }

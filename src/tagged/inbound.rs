@@ -7,6 +7,7 @@ use super::operations::Role;
 use super::progress::Progress;
 use super::{Endpoint, Envelope, Error, Part, Parts, Peer, Result, stamp};
 use crate::link::{Arrival, Link, Listener, Offer, Pulled, Pulling, Receiver};
+use crate::sync::Wait;
 
 /// The most frames that one lane gives before the next has its turn.
 const TURN: usize = 64;
@@ -155,7 +156,12 @@ impl Endpoint {
                     None => self.operations.deliver(slot, &envelope, lane.payload(&envelope)),
                     Some(offer) => self.start_pull(index, slot, envelope, offer),
                 }
-                self.lanes[index].receiver.release();
+                let receiver = &mut self.lanes[index].receiver;
+                if has_matched {
+                    receiver.release()
+                } else {
+                    receiver.release_awaited()
+                }
                 has_matched = true;
             } else if wanted.is_some_and(|wanted| wanted.matches(envelope.label())) {
                 return Ok(Progress::Wanted);
@@ -245,6 +251,18 @@ impl Endpoint {
         operation.start_moving(&envelope);
         self.lanes[lane].pull(offer, std::mem::take(&mut operation.buffers), slot.into());
         self.pulls += 1;
+    }
+
+    /// Has a held offer read where it lies, if it can be. The caller must then take the message.
+    pub(super) fn borrow_held(&mut self, id: u32, wait: Wait) -> bool {
+        let message = &mut self.held.messages[id];
+        let lane = self.peers.entries[message.envelope.peer.index].lane;
+        let (Body::Offered(offer), Some(lane)) = (&message.body, lane) else { return false };
+        self.lanes[lane]
+            .receiver
+            .borrow(offer, wait)
+            .map(|it| message.body = Body::Lent(it))
+            .is_some()
     }
 
     /// Starts to pull `room` bytes at most of a held offer into the library's memory.

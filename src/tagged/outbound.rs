@@ -12,7 +12,8 @@ use crate::sync::Wait;
 pub(super) const MIN_OFFERED: usize = 16 << 10;
 /// The most copies of large borrowed messages that wait for one peer.
 const MAX_COPIES: usize = 32;
-/// The most bytes that they may have together, unless there is only one.
+/// The most bytes that they may have together, unless there are only two: one to fill, and
+/// one to receive from.
 const MAX_COPIED_BYTES: usize = 32 << 20;
 
 pub(super) struct Outbound {
@@ -48,7 +49,7 @@ impl Outbound {
     }
 
     pub fn may_copy(&self, len: usize) -> bool {
-        self.copies == 0
+        self.copies < 2
             || (self.copies < MAX_COPIES
                 && self.copied_bytes.saturating_add(len) <= MAX_COPIED_BYTES)
     }

@@ -95,7 +95,7 @@ impl Endpoint {
 
     /// Lends the message to `visit` if it is eager, and next in the lane whose turn it is.
     #[inline(always)]
-    fn visit_lane<R, V>(&mut self, filter: &Filter, visit: V) -> Result<R, V>
+    fn visit_lane<R, V>(&mut self, filter: &Filter, was_awaited: bool, visit: V) -> Result<R, V>
     where
         V: FnOnce(&Envelope, &[u8]) -> R,
     {
@@ -106,7 +106,11 @@ impl Endpoint {
         match Envelope::parse(lane.peer, lane.receiver.meta(), lane.receiver.message()) {
             Some((envelope, payload)) if filter.matches(&envelope) => {
                 let result = visit(&envelope, payload);
-                lane.receiver.release();
+                if was_awaited {
+                    lane.receiver.release_awaited()
+                } else {
+                    lane.receiver.release()
+                }
                 self.respite.count(0);
                 Ok(result)
             }
@@ -124,13 +128,13 @@ impl Endpoint {
         mut visit: impl FnOnce(&Envelope, &[u8]) -> R,
     ) -> Result<R> {
         if self.posted.is_empty() && self.held.queue.is_empty() && self.spend_quantum() {
-            match self.visit_lane(&filter, visit) {
+            match self.visit_lane(&filter, false, visit) {
                 Ok(result) => return Ok(result),
                 Err(unused) => visit = unused,
             }
         }
-        match self.fetch(filter, room, wait)? {
-            Found::InLane => self.visit_lane(&filter, visit).map_err(|_| CHANGED),
+        match self.fetch(filter, Some(room), wait)? {
+            Found::InLane => self.visit_lane(&filter, true, visit).map_err(|_| CHANGED),
             Found::Held(id) => {
                 let Message { envelope, body, .. } = self.take_held(id);
                 let result = visit(&envelope, body.bytes().unwrap_or_default());
@@ -140,9 +144,10 @@ impl Endpoint {
         }
     }
 
-    /// Like [`find`](Self::find), but also waits until `room` bytes of the payload are here.
+    /// Like [`find`](Self::find), but also waits until `room` bytes of the payload can be read. With
+    /// `None`, all of it must be in memory that the caller can keep.
     #[inline(never)]
-    fn fetch(&mut self, filter: Filter, room: usize, wait: Wait) -> Result<Found> {
+    fn fetch(&mut self, filter: Filter, room: Option<usize>, wait: Wait) -> Result<Found> {
         if self.glance(&filter, wait) {
             return Ok(Found::InLane);
         }
@@ -155,7 +160,10 @@ impl Endpoint {
                     (envelope, offer) => self.hold(self.turn, envelope, offer),
                 },
             };
-            self.start_landing(id, room)?;
+            if room.is_some() && self.borrow_held(id, wait) {
+                return Ok(Found::Held(id));
+            }
+            self.start_landing(id, room.unwrap_or(usize::MAX))?;
             if self.await_landing(id, wait)? {
                 return Ok(Found::Held(id));
             }
@@ -184,6 +192,7 @@ impl Endpoint {
                     Envelope::parse(lane.peer, lane.receiver.meta(), lane.receiver.message());
                 return found.is_some_and(|(envelope, _)| filter.matches(&envelope));
             }
+            lane.receiver.look_ahead();
             std::hint::spin_loop();
         }
         false
@@ -252,10 +261,10 @@ impl Endpoint {
         wait: impl Into<Wait>,
     ) -> Result<(Envelope, Part)> {
         let filter = filter.into();
-        let (envelope, part) = match self.fetch(filter, usize::MAX, wait.into())? {
+        let (envelope, part) = match self.fetch(filter, None, wait.into())? {
             Found::InLane => {
                 let copy = |envelope: &Envelope, bytes: &[u8]| (*envelope, bytes.to_vec().into());
-                self.visit_lane(&filter, copy).map_err(|_| CHANGED)?
+                self.visit_lane(&filter, true, copy).map_err(|_| CHANGED)?
             }
             Found::Held(id) => match self.take_held(id) {
                 Message { envelope, body: Body::Landed(part), .. } => (envelope, part),

@@ -1,6 +1,7 @@
 //! Imported jetties and segments.
 
 use std::sync::Arc;
+use std::task::Poll;
 
 use super::error::at_most;
 use super::handle::{Handle, last_holder};
@@ -150,6 +151,16 @@ impl RemoteSegment {
     /// Like dropping it, but reports a failure, or that something still uses it.
     pub fn close(self) -> Result<()> {
         last_holder(self.0)?.handle.close()
+    }
+
+    /// Where the processor reaches all of it while `self` lives, and whether it may store there.
+    /// Only the software device maps segments, and only those that wharfage allocated on this host.
+    pub(crate) fn mapping(&self) -> Poll<Option<(usize, bool)>> {
+        if !std::ptr::eq(self.0.context.api(), &crate::soft::API) {
+            return Poll::Ready(None);
+        }
+        // SAFETY: the handle is live, and that device's.
+        unsafe { crate::soft::mapping_of(self.as_raw()) }
     }
 
     #[inline(always)]
