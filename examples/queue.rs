@@ -15,7 +15,7 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use wharfage::queue::{self, AttachOptions, Outgoing, QueueOptions, Rejected};
+use wharfage::queue::{self, AttachOptions, Outgoing, QueueOptions, Refused};
 use wharfage::urma::Context;
 use wharfage::{Parts, QueChan, SharedBuffer};
 
@@ -86,7 +86,7 @@ fn open(context: &Context, address: &str) -> Result<(QueChan, QueChan)> {
 fn send(jobs: &mut QueChan, batch: Parts, number: u32) -> Result<Parts> {
     match jobs.submit(Outgoing::new(batch).context(number.to_le_bytes()), PATIENCE) {
         // An NPU's queues take copies only.
-        Err(Rejected { error: queue::Error::Unsupported(_), item }) => {
+        Err(Refused { error: queue::Error::Unsupported(_), item }) => {
             let batch = item.into_parts();
             jobs.enqueue_vectored(&[&batch[0]], &number.to_le_bytes(), PATIENCE)?;
             return Ok(batch);

@@ -37,7 +37,7 @@ macro_rules! convert_refusals {
     )*};
 }
 
-convert_refusals!(urma::Refused, queue::Rejected, tagged::Refused);
+convert_refusals!(urma::Refused, queue::Refused, tagged::Refused);
 
 /// The kind of a failure that neither trying again nor polling would cure. A system call's `EAGAIN`
 /// means that it has run out of something.

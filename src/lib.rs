@@ -15,6 +15,7 @@ mod link;
 mod memory;
 mod net;
 pub mod packet;
+mod pollable;
 pub mod queue;
 pub mod ring;
 #[cfg(feature = "serde")]
@@ -28,6 +29,7 @@ pub mod urma;
 pub use link::{Address, Part, Parts, SharedBuffer};
 pub use net::{Network, NetworkError};
 pub use packet::{FlowPipe, RxQueue};
+pub use pollable::Pollable;
 pub use queue::QueChan;
 pub use sync::Wait;
 pub use urma::{Context, Jetty};

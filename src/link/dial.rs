@@ -28,27 +28,6 @@ pub(crate) struct Request<'a> {
 }
 
 impl Link {
-    /// Connects to the listener at `address`, waiting for it to appear. With [`Wait::No`] an unknown
-    /// name fails at once, and a listener has a second to answer.
-    pub fn connect(
-        poller: &Poller,
-        address: &Address,
-        request: &Request<'_>,
-        wait: Wait,
-    ) -> Result<Self> {
-        Self::connect_within(poller, address, request, wait, wait)
-    }
-
-    /// Like [`connect`](Self::connect), but an unknown name always fails at once.
-    pub fn connect_to_existing(
-        poller: &Poller,
-        address: &Address,
-        request: &Request<'_>,
-        wait: Wait,
-    ) -> Result<Self> {
-        Self::connect_within(poller, address, request, Wait::No, wait)
-    }
-
     /// One try, from a thread other than the one that sleeps on `poller`. A lane that the device
     /// cannot reach fails the link later.
     pub fn connect_aside(
@@ -62,7 +41,9 @@ impl Link {
         Ok(link)
     }
 
-    fn connect_within(
+    /// Connects to the listener at `address`, which has `wait` to appear, and `handshake` or else a
+    /// second to answer. It disregards the link unless that is [confirmed](Self::confirm).
+    pub fn connect(
         poller: &Poller,
         address: &Address,
         request: &Request<'_>,
@@ -71,11 +52,15 @@ impl Link {
     ) -> Result<Self> {
         let handshake = if handshake.expired() { Wait::For(HANDSHAKE_TIME) } else { handshake };
         let (wait, handshake) = (wait.start(), handshake.start());
-        let (mut link, wire) = Self::shake_hands(poller, address, request, wait, handshake)?;
+        let (mut link, _) = Self::shake_hands(poller, address, request, wait, handshake)?;
         // A lane that the device cannot reach is an error now, not at some later message.
         link.outlet.as_mut().map_or(Ok(()), |outlet| outlet.probe(handshake))?;
-        wire.send(&Control::Ready);
         Ok(link)
+    }
+
+    /// From here on, the listener counts this sender, and its end is a loss.
+    pub fn confirm(&self) {
+        self.outlet.iter().for_each(|outlet| outlet.shared.wire.send(&Control::Ready));
     }
 
     fn shake_hands(

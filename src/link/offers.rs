@@ -124,6 +124,10 @@ impl Offers {
             self.is_helping = helper.step().is_ok() && helper.is_busy;
             (self.job, self.quiet_since) = (helper.job, None);
         }
+        if self.seen > before {
+            // The socket has not been asked for the one after.
+            outlet.poller.nudge();
+        }
         if self.seen > before || self.open_count() == 0 {
             self.quiet_since = None;
         } else if self.quiet_since.get_or_insert_with(Instant::now).elapsed() >= TRUST_IN_WRITES {

@@ -1,13 +1,13 @@
 //! Sleeping on any number of links at once.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-
 use super::agent::Agent;
 use super::{Error, Result};
+use crate::pollable::AnyOf;
 use crate::sync::{Event, Spawner, Spinner, Wait, sleep_on, try_lock};
 use crate::urma::{Context, Jfc, Jfce, Jfr, QueueConfig};
 
@@ -16,7 +16,9 @@ pub(super) struct Bell {
     pub jfce: Jfce,
     /// Set when the agent has news.
     pub news: Event,
-    epoll: OnceLock<OwnedFd>,
+    /// Whether a sleep may follow that has not been [nudged](Poller::nudge).
+    is_cleared: AtomicBool,
+    epoll: OnceLock<AnyOf>,
     /// An empty queue. Polling it has the software device read and write its sockets.
     driver: Option<Mutex<Jfr>>,
 }
@@ -44,7 +46,8 @@ impl Poller {
             None
         };
         let news = Event::new().map_err(Error::system("make an event"))?;
-        let bell = Arc::new(Bell { jfce, news, epoll: OnceLock::new(), driver });
+        let (is_cleared, epoll) = Default::default();
+        let bell = Arc::new(Bell { jfce, news, is_cleared, epoll, driver });
         Ok(Self { bell, agent, patience: Self::PATIENCE })
     }
 
@@ -75,13 +78,24 @@ impl Poller {
     /// Forgets past wake-ups.
     pub fn clear(&self) -> Result<()> {
         self.bell.news.clear();
-        while self.bell.jfce.wait(Wait::No)?.is_some() {}
+        self.bell.is_cleared.store(true, Relaxed);
+        while self.bell.jfce.poll()?.is_some() {}
         Ok(())
     }
 
     /// Wakes it.
     pub fn ring(&self) {
         self.bell.news.set();
+    }
+
+    /// Keeps the next sleep from happening. Call it when a look has found nothing for its caller, but
+    /// has used up what was armed, or has left work to do.
+    #[inline]
+    pub fn nudge(&self) {
+        if self.bell.is_cleared.load(Relaxed) {
+            self.bell.is_cleared.store(false, Relaxed);
+            self.ring();
+        }
     }
 
     /// Sleeps until a link is made or ends, or an armed one has something new.
@@ -98,12 +112,7 @@ impl Poller {
         if let Some(epoll) = self.bell.epoll.get() {
             return Ok(epoll.as_fd());
         }
-        let made = epoll::create(CreateFlags::CLOEXEC).and_then(|epoll| {
-            let add = |fd| epoll::add(&epoll, fd, EventData::new_u64(0), EventFlags::IN);
-            self.sources().into_iter().try_for_each(add)?;
-            Ok(epoll)
-        });
-        let made = made.map_err(|error| Error::system("make a descriptor")(error.into()))?;
+        let made = AnyOf::new(&self.sources()).map_err(Error::system("make a descriptor"))?;
         Ok(self.bell.epoll.get_or_init(|| made).as_fd())
     }
 }

@@ -1,14 +1,20 @@
 //! Where another kind of queue meets [`QueChan`](super::QueChan), off the paths of small items.
 
 use super::{Depth, Error, Result};
+use crate::link::Part;
 use crate::sync::Wait;
 
 /// Lends items one at a time.
-pub(super) trait Source {
+pub(super) trait Source: Send {
     /// Finds the next item, which is the same until it is released. False at the end of the stream.
     fn next(&mut self, wait: Wait) -> Result<bool>;
     fn item(&self) -> &[u8];
     fn release(&mut self);
+
+    /// Gives up the item's memory, if it has some of its own.
+    fn take_memory(&mut self) -> Option<Part> {
+        None
+    }
 
     fn context(&self) -> &[u8] {
         &[]
@@ -24,7 +30,7 @@ pub(super) trait Source {
 }
 
 /// A queue that is not made of links. An enqueue returns once the item is in it.
-pub(super) trait Backend: Source + Send {
+pub(super) trait Backend: Source {
     /// Enqueues the concatenation of `parts`.
     fn enqueue(&mut self, parts: &[&[u8]], context: &[u8], wait: Wait) -> Result<()>;
     /// Makes room for `len` bytes, which [`body`](Self::body) then lends.

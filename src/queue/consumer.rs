@@ -1,5 +1,7 @@
 //! A consumer that has attached: it asks the owner for items, and acknowledges each as it is dropped.
 
+use std::io;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use zerocopy::IntoBytes;
@@ -8,7 +10,8 @@ use super::backend::Source;
 use super::protocol::{Demand, Label, MALFORMED, NUMBER_LEN, Verdict};
 use super::stats::{Meter, Stage};
 use super::{Error, Result};
-use crate::link::{Arrival, Fetching, Link, Receiver, Sender, SharedBuffer, Waiter};
+use crate::Pollable;
+use crate::link::{Arrival, Fetching, Link, Part, Receiver, Sender, SharedBuffer, Waiter};
 use crate::sync::Wait;
 
 /// What the owner gets for its answer when the caller is not to wait for an item.
@@ -37,6 +40,8 @@ pub(super) struct Consumer {
     current: Option<Current>,
     /// Whether the demand that has not been answered, if any, is patient.
     demand: Option<bool>,
+    /// Whether it has given out its descriptor.
+    is_watched: bool,
     pub dequeued: u64,
     pub redelivered: u64,
     pub meter: Meter,
@@ -52,6 +57,7 @@ impl Consumer {
             prefetch,
             current: None,
             demand: None,
+            is_watched: false,
             dequeued: 0,
             redelivered: 0,
             meter: Meter::default(),
@@ -92,6 +98,7 @@ impl Consumer {
             Label::Verdict(verdict) => {
                 self.receiver.release();
                 self.demand = None;
+                self.demands.poller().nudge();
                 Step::Verdict(verdict)
             }
         })
@@ -116,6 +123,33 @@ impl Consumer {
         (current.large.as_deref().unwrap_or(small), context, number)
     }
 
+    /// Takes back the patience of its demand, unless the answer has begun.
+    pub fn withdraw(&mut self, wait: Wait) -> Result<()> {
+        let is_standing = self.demand == Some(true) && !self.receiver.poll_eager();
+        if is_standing { self.ask(0, false, wait) } else { Ok(()) }
+    }
+
+    /// Sees that a patient demand stands, and does not wait for its answer.
+    fn look_for_item(&mut self) -> Result<bool> {
+        loop {
+            if self.demand.is_none() {
+                match self.ask(self.prefetch, true, Wait::No) {
+                    Err(Error::Full) => return Err(Error::Empty),
+                    other => other?,
+                }
+            }
+            match self.step()? {
+                Step::Item => return Ok(true),
+                Step::Verdict(Verdict::EndOfStream) => return Ok(false),
+                Step::Verdict(Verdict::ProducerLost) => return Err(Error::ProducerLost),
+                Step::Verdict(Verdict::More) => continue,
+                Step::Progress => self.demands.poller().nudge(),
+                Step::Waits(_) => self.demands.poller().drive(),
+            }
+            return Err(Error::Empty);
+        }
+    }
+
     fn wait_for_item(&mut self, wait: Wait) -> Result<bool> {
         let mut waiter = Waiter::new(if wait == Wait::No { ANSWER_TIME.into() } else { wait });
         // Once it is, the answer to a demand of this call ends the call.
@@ -124,8 +158,8 @@ impl Consumer {
             if self.demand.is_none() {
                 self.ask(self.prefetch, !is_late, waiter.rest())?;
                 has_asked = true;
-            } else if is_late && self.demand == Some(true) && !self.receiver.poll_eager() {
-                self.ask(0, false, waiter.rest())?;
+            } else if is_late {
+                self.withdraw(waiter.rest())?;
             }
             let (paused, stage) = match self.step()? {
                 Step::Item => return Ok(true),
@@ -158,7 +192,10 @@ impl Source for Consumer {
             return Ok(true);
         }
         self.meter.start();
-        let found = self.wait_for_item(wait);
+        let found = match wait {
+            Wait::No if self.is_watched => self.look_for_item(),
+            wait => self.wait_for_item(wait),
+        };
         self.meter.lap(Stage::Own);
         found
     }
@@ -176,6 +213,10 @@ impl Source for Consumer {
         }
     }
 
+    fn take_memory(&mut self) -> Option<Part> {
+        self.current.as_mut()?.large.take().map(Part::from)
+    }
+
     fn context(&self) -> &[u8] {
         self.fields().1
     }
@@ -186,5 +227,20 @@ impl Source for Consumer {
 
     fn is_redelivered(&self) -> bool {
         self.current.as_ref().is_some_and(|it| it.is_redelivered)
+    }
+}
+
+impl Pollable for Consumer {
+    fn wake_fd(&mut self) -> io::Result<BorrowedFd<'_>> {
+        self.is_watched = true;
+        Ok(self.demands.poller().descriptor()?)
+    }
+
+    fn arm(&mut self) -> io::Result<()> {
+        self.demands.poller().clear()?;
+        if self.demand.is_none() {
+            self.demands.arm();
+        }
+        Ok(self.receiver.arm()?)
     }
 }

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use zerocopy::FromBytes;
 
-use super::lanes::{Found, Held, Lanes, TURN};
+use super::lanes::{Found, Lanes, TURN};
 use super::producer::copy_to_front;
 use super::protocol::{Demand, Label, NUMBER_LEN, Verdict};
-use super::{Error, Result};
+use super::{Error, OwnedItem, Result};
 use crate::link::{Arrival, Link, Parts, Receiver, Sender};
 use crate::sync::Wait;
 
@@ -183,8 +183,12 @@ impl Customer {
         if size > self.sender.max_eager() {
             let mut copy = self.sender.draft(len)?;
             copy.copy_from_slice(payload);
-            let held =
-                Held { payload: copy.into(), context: context.into(), producer, is_redelivered };
+            let held = OwnedItem {
+                payload: copy.into(),
+                context: context.into(),
+                producer,
+                is_redelivered,
+            };
             return self.offer(held).map_err(|(error, _)| error);
         }
         self.sender.reserve(size, Wait::No)?;
@@ -198,7 +202,7 @@ impl Customer {
         Ok(())
     }
 
-    fn give_held(&mut self, held: &mut VecDeque<Held>) -> Result<()> {
+    fn give_held(&mut self, held: &mut VecDeque<OwnedItem>) -> Result<()> {
         let Some(item) = held.pop_front() else { return Ok(()) };
         let given = if item.payload.len() + item.context.len() + NUMBER_LEN
             > self.sender.max_eager()
@@ -215,8 +219,8 @@ impl Customer {
         })
     }
 
-    fn offer(&mut self, item: Held) -> Result<(), (Error, Option<Box<Held>>)> {
-        let Held { payload, context, producer, is_redelivered } = item;
+    fn offer(&mut self, item: OwnedItem) -> Result<(), (Error, Option<Box<OwnedItem>>)> {
+        let OwnedItem { payload, context, producer, is_redelivered } = item;
         let (start, len, context_len) = (self.sender.position(), payload.len(), context.len());
         let note = [&context[..], &producer.to_le_bytes()].concat();
         let meta = Label::Item { context_len, is_redelivered }.meta();
@@ -228,7 +232,8 @@ impl Customer {
                 Ok(())
             }
             Err((error, parts)) => {
-                let held = |payload| Box::new(Held { payload, context, producer, is_redelivered });
+                let held =
+                    |payload| Box::new(OwnedItem { payload, context, producer, is_redelivered });
                 Err((error, parts.into_first().map(held)))
             }
         }
@@ -275,7 +280,7 @@ impl Customer {
     }
 
     /// Puts what it has not acknowledged ahead of all else. True if it had not closed.
-    pub fn give_back(mut self, held: &mut VecDeque<Held>) -> bool {
+    pub fn give_back(mut self, held: &mut VecDeque<OwnedItem>) -> bool {
         self.take_acknowledgements();
         for given in std::mem::take(&mut self.given).into_iter().rev() {
             let (payload, context) = match given.large {
@@ -286,7 +291,7 @@ impl Customer {
                 }
             };
             let payload = payload.expect("every offer of a link that has ended has settled");
-            held.push_front(Held {
+            held.push_front(OwnedItem {
                 payload,
                 context,
                 producer: given.producer,

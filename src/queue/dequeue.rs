@@ -2,7 +2,7 @@
 
 use super::backend::Source;
 use super::item::{Item, Lender};
-use super::{Error, MAX_SLICES, QueChan, Result};
+use super::{Error, MAX_SLICES, QueChan, Result, Side};
 use crate::sync::Wait;
 
 impl QueChan {
@@ -11,7 +11,7 @@ impl QueChan {
     fn find(&mut self, mut wait: Wait) -> Result<bool> {
         if self.owner.is_none() && self.consumer.is_none() && self.backend.is_none() {
             wait = wait.start();
-            self.connect_consumer(wait)?;
+            self.connect(Side::Dequeue, wait)?;
         }
         self.source()?.next(wait)
     }
@@ -63,6 +63,13 @@ impl QueChan {
     #[inline(always)]
     pub fn try_dequeue(&mut self) -> Result<Option<Item<'_>>> {
         self.dequeue_timeout(Wait::No)
+    }
+
+    /// Tells the owner that an attached consumer in an [event loop](crate::Pollable) has stopped
+    /// waiting, so that others get the next item. One that is on its way stays this handle's.
+    pub fn withdraw(&mut self) {
+        // The next dequeue meets the same failure.
+        self.consumer.iter_mut().for_each(|consumer| _ = consumer.withdraw(Wait::No));
     }
 
     /// Waits as [`dequeue_timeout`](Self::dequeue_timeout) does, and gives the item's length. The item

@@ -1,9 +1,9 @@
 //! The calls that put items into a queue.
 
-use super::outgoing::{Outgoing, Receipt, Rejected};
+use super::outgoing::{Outgoing, Receipt, Refused};
 use super::producer::Producer;
 use super::slot::{Batch, Sink, Slot};
-use super::{Error, QueChan, Result};
+use super::{Error, QueChan, Result, Side};
 use crate::sync::Wait;
 
 impl QueChan {
@@ -12,7 +12,7 @@ impl QueChan {
     fn link(&mut self, mut wait: Wait) -> Result<(&mut Producer, Wait)> {
         if self.producer.is_none() {
             wait = wait.start();
-            self.connect_producer(wait)?;
+            self.connect(Side::Enqueue, wait)?;
         }
         Ok((self.producer.as_mut().ok_or(Error::Closed)?, wait))
     }
@@ -118,10 +118,10 @@ impl QueChan {
         &mut self,
         item: impl Into<Outgoing>,
         wait: impl Into<Wait>,
-    ) -> Result<(), Rejected> {
+    ) -> Result<(), Refused> {
         match self.link(wait.into()) {
             Ok((producer, wait)) => producer.submit(item.into(), wait),
-            Err(error) => Err(Rejected { error, item: Box::new(item.into()) }),
+            Err(error) => Err(Refused { error, item: Box::new(item.into()) }),
         }
     }
 

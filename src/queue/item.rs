@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use super::backend::Source;
 use super::owner::Owner;
+use crate::link::Part;
 
 pub(super) enum Lender<'a> {
     /// The owner, for a small item in its lane.
@@ -42,6 +43,17 @@ impl Item<'_> {
     pub fn is_redelivered(&self) -> bool {
         self.source().is_redelivered()
     }
+
+    /// Acknowledges it, and keeps it. A small item is copied; a large one stays where it arrived.
+    pub fn into_owned(mut self) -> OwnedItem {
+        let (context, producer) = (self.context().to_vec(), self.producer());
+        let memory = match &mut self.0 {
+            Lender::Lane(_) => None,
+            Lender::Other(source) => source.take_memory(),
+        };
+        let payload = memory.unwrap_or_else(|| self.to_vec().into());
+        OwnedItem { payload, context, producer, is_redelivered: self.is_redelivered() }
+    }
 }
 
 impl Deref for Item<'_> {
@@ -77,5 +89,35 @@ impl fmt::Debug for Item<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Item");
         fields.field("producer", &self.producer()).field("len", &self.len()).finish()
+    }
+}
+
+/// An item that is in no lane, from [`Item::into_owned`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct OwnedItem {
+    /// Its bytes.
+    pub payload: Part,
+    /// See [`Item::context`].
+    pub context: Vec<u8>,
+    /// See [`Item::producer`].
+    pub producer: u64,
+    /// See [`Item::is_redelivered`].
+    pub is_redelivered: bool,
+}
+
+impl Deref for OwnedItem {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.payload
+    }
+}
+
+impl AsRef<[u8]> for OwnedItem {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }

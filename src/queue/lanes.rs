@@ -4,19 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::protocol::{MALFORMED, is_sound};
-use super::{Depth, Result};
-use crate::link::{Arrival, Fetching, Part, Receiver};
+use super::{Depth, OwnedItem, Result};
+use crate::link::{Arrival, Fetching, Receiver};
 
 /// How many small items a producer delivers before the next one has its turn.
 pub(super) const TURN: usize = 64;
-
-/// An item that is in no lane.
-pub(super) struct Held {
-    pub payload: Part,
-    pub context: Vec<u8>,
-    pub producer: u64,
-    pub is_redelivered: bool,
-}
 
 pub(super) struct Lane {
     pub receiver: Receiver,
@@ -67,7 +59,7 @@ pub(super) enum Found {
 pub(super) struct Lanes {
     pub lanes: Vec<Lane>,
     pub turn: usize,
-    pub held: VecDeque<Held>,
+    pub held: VecDeque<OwnedItem>,
     /// The lost producers of which no consumer has been told.
     pub losses: usize,
     pub connected: u64,
@@ -158,7 +150,7 @@ impl Lanes {
             Fetching::Nothing => return Ok(Ok(Found::Fetching)),
         };
         let (context, producer) = (lane.receiver.message().into(), lane.producer);
-        self.held.push_back(Held { payload, context, producer, is_redelivered: false });
+        self.held.push_back(OwnedItem { payload, context, producer, is_redelivered: false });
         lane.release();
         if !lane.is_pinned {
             lane.receiver.inlet().report();

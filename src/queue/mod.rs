@@ -20,6 +20,7 @@ mod protocol;
 mod slot;
 mod stats;
 mod store;
+mod watch;
 
 use std::fmt;
 use std::time::Duration;
@@ -27,15 +28,17 @@ use std::time::Duration;
 use attachment::Attachment;
 use backend::Backend;
 use consumer::Consumer;
-pub use item::Item;
+pub use item::{Item, OwnedItem};
 pub use options::{AttachOptions, QueueOptions};
-pub use outgoing::{Outgoing, Receipt, Rejected};
+pub use outgoing::{Outgoing, Receipt, Refused};
 use owner::Owner;
 use producer::Producer;
 pub use slot::{Batch, Slot};
 pub use stats::{Depth, Stages, Stats};
+pub(crate) use watch::Side;
+use watch::Watch;
 
-use crate::link::{self, Address};
+use crate::link;
 pub use crate::link::{Error, Result};
 use crate::sync::Wait;
 use crate::urma::Context;
@@ -92,6 +95,7 @@ pub struct QueChan {
     /// `None` if the queue is not made of links, and is `backend`.
     attachment: Option<Attachment>,
     backend: Option<Box<dyn Backend>>,
+    watch: Option<Watch>,
     address: String,
     is_timed: bool,
     slow_after: Option<Duration>,
@@ -128,15 +132,8 @@ impl QueChan {
         options: &AttachOptions,
         wait: impl Into<Wait>,
     ) -> Result<Self> {
-        let mut queue = Self::new(address.parse::<Address>()?.to_string());
-        let (context, options) = (context.clone(), options.clone());
-        let is_consumer = options.is_consumer;
-        queue.attachment = Some(Attachment { context, options, incarnation: 0 });
-        if is_consumer {
-            queue.connect_consumer(wait.into())
-        } else {
-            queue.connect_producer(wait.into())
-        }?;
+        let (mut queue, side) = Self::unattached(context, address, options)?;
+        queue.connect(side, wait.into())?;
         Ok(queue)
     }
 
@@ -147,6 +144,7 @@ impl QueChan {
             consumer: None,
             attachment: None,
             backend: None,
+            watch: None,
             address,
             is_timed: false,
             slow_after: None,
@@ -159,24 +157,6 @@ impl QueChan {
         let mut queue = Self::new(address);
         queue.backend = Some(backend);
         queue
-    }
-
-    #[cold]
-    fn connect_producer(&mut self, wait: Wait) -> Result<()> {
-        let attachment = self.attachment.as_mut().ok_or(Error::Unsupported("owned items"))?;
-        let address =
-            self.owner.as_mut().map_or_else(|| self.address.parse(), |it| it.inner_address())?;
-        self.producer = Some(attachment.producer(&address, &self.address, wait)?);
-        self.apply_settings();
-        Ok(())
-    }
-
-    #[cold]
-    fn connect_consumer(&mut self, wait: Wait) -> Result<()> {
-        let attachment = self.attachment.as_mut().ok_or(Error::Closed)?;
-        self.consumer = Some(attachment.consumer(&self.address.parse()?, wait)?);
-        self.apply_settings();
-        Ok(())
     }
 
     /// Where others attach. It has the real port of an owner that was given port 0.

@@ -8,6 +8,7 @@ const CAPACITY: usize = 256 << 10;
 
 /// How an owner sets up its queue.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct QueueOptions {
     pub(super) capacity: usize,
     pub(super) producers: usize,
@@ -27,20 +28,17 @@ impl QueueOptions {
     /// An item takes 8 bytes more than its length and its context's, rounded up to a multiple of 8.
     /// Items longer than a quarter of the capacity are kept apart: 16 at most, of 64 MiB together
     /// unless there is only one.
-    #[must_use]
     pub fn capacity(self, bytes: usize) -> Self {
         Self { capacity: bytes, ..self }
     }
 
     /// How many producers must have come and gone before the stream can end. The default is 1; with
     /// `usize::MAX` it never ends. It does not limit how many can attach.
-    #[must_use]
     pub fn producers(self, count: usize) -> Self {
         Self { producers: count, ..self }
     }
 
     /// How long a peer that came by TCP may be silent before it is lost. The default is 10 s.
-    #[must_use]
     pub fn peer_timeout(self, peer_timeout: Duration) -> Self {
         Self { peer_timeout, ..self }
     }
@@ -48,6 +46,7 @@ impl QueueOptions {
 
 /// How a handle attaches to a queue.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct AttachOptions {
     pub(super) is_consumer: bool,
     pub(super) prefetch: u32,
@@ -63,20 +62,17 @@ impl Default for AttachOptions {
 impl AttachOptions {
     /// Attaches to dequeue: the handle is no producer, and does not keep the stream from ending,
     /// until it first enqueues.
-    #[must_use]
     pub fn consumer(self) -> Self {
         Self { is_consumer: true, ..self }
     }
 
     /// How many waiting items a dequeue brings over from the owner at once. The default is 1. More
     /// is much faster for small items, but no other consumer gets those until this one goes.
-    #[must_use]
-    pub fn prefetch(self, items: u32) -> Self {
-        Self { prefetch: items.max(1), ..self }
+    pub fn prefetch(self, items: usize) -> Self {
+        Self { prefetch: items.clamp(1, u32::MAX as usize) as u32, ..self }
     }
 
     /// How long an owner that is reached by TCP may be silent before it is lost. The default is 10 s.
-    #[must_use]
     pub fn peer_timeout(self, peer_timeout: Duration) -> Self {
         Self { peer_timeout, ..self }
     }

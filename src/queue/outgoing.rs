@@ -8,6 +8,7 @@ use crate::link::{Part, Parts, SharedBuffer};
 /// An item in owned memory, for [`QueChan::submit`](super::QueChan::submit). A `Vec<u8>`, a
 /// [`SharedBuffer`] or several [`Part`]s convert into it.
 #[derive(Debug, Default)]
+#[must_use]
 pub struct Outgoing {
     pub(super) parts: Parts,
     pub(super) ranges: Option<Vec<Range<usize>>>,
@@ -22,19 +23,16 @@ impl Outgoing {
     }
 
     /// Makes the item only these ranges of that concatenation, in this order. They may overlap.
-    #[must_use]
     pub fn ranges(self, ranges: impl IntoIterator<Item = Range<usize>>) -> Self {
         Self { ranges: Some(ranges.into_iter().collect()), ..self }
     }
 
     /// Sets the item's context.
-    #[must_use]
     pub fn context(self, context: impl Into<Vec<u8>>) -> Self {
         Self { context: context.into(), ..self }
     }
 
     /// Sets the number that its [`Receipt`] carries.
-    #[must_use]
     pub fn tag(self, tag: u64) -> Self {
         Self { tag, ..self }
     }
@@ -77,15 +75,15 @@ outgoing_from!(Vec<u8>, SharedBuffer, Part, Vec<Part>, Parts);
 /// An item that was not sent.
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
-pub struct Rejected {
+pub struct Refused {
     /// Why.
     pub error: Error,
     /// The item, as it was.
     pub item: Box<Outgoing>,
 }
 
-impl From<Rejected> for Error {
-    fn from(rejected: Rejected) -> Self {
+impl From<Refused> for Error {
+    fn from(rejected: Refused) -> Self {
         rejected.error
     }
 }

@@ -1,6 +1,7 @@
 //! The owner's end: it listens, dequeues, and has the agent serve consumers that attach.
 
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
@@ -9,15 +10,17 @@ use std::time::Duration;
 use zerocopy::IntoBytes;
 
 use super::backend::Source;
-use super::item::{Item, Lender};
-use super::lanes::{Found, Held, TURN};
+use super::item::{Item, Lender, OwnedItem};
+use super::lanes::{Found, TURN};
 use super::protocol::{DEMAND_LANE, Greeting};
 use super::stats::{Meter, Stage};
 use super::store::{Place, Store};
 use super::{Depth, Error, QueueOptions, Result, Stats};
+use crate::Pollable;
 use crate::link::{
-    Address, Geometry, Listener, Poller, Protocol, Respite, Run, Terms, View, Waiter,
+    Address, Geometry, Listener, Part, Poller, Protocol, Respite, Run, Terms, View, Waiter,
 };
+use crate::pollable::AnyOf;
 use crate::sync::{self, BiasedLock, Event, Next, TaskHandle, Wait, lock, sleep_on};
 use crate::urma::Context;
 
@@ -68,7 +71,7 @@ pub(super) struct Owner {
     view: Option<View>,
     producer: u64,
     /// The item that is lent, if it is in no lane.
-    held: Option<Held>,
+    held: Option<OwnedItem>,
     dequeued: u64,
     redelivered: u64,
     respite: Respite,
@@ -78,6 +81,11 @@ pub(super) struct Owner {
     /// Where the owner reaches its own queue.
     inner_address: Option<Address>,
     bell: Arc<Event>,
+    /// For an event loop: the bell and, unless the agent sleeps on them, the links.
+    watch: Option<AnyOf>,
+    watches_links: bool,
+    /// Whether a call has found no item since it was last armed.
+    is_awaited: bool,
     dispatcher: Arc<Dispatcher>,
     // Last, as it keeps the agent running.
     poller: Poller,
@@ -129,6 +137,9 @@ impl Owner {
             inner_address: address.is_local().then(|| address.clone()),
             address,
             bell,
+            watch: None,
+            watches_links: false,
+            is_awaited: false,
             dispatcher,
             poller,
         })
@@ -219,7 +230,7 @@ impl Owner {
             (!is_in_place).then(|| {
                 let (payload, context) = (self.in_lane().to_vec().into(), self.context().into());
                 self.store.with(Store::release);
-                Held { payload, context, producer: self.producer, is_redelivered: false }
+                OwnedItem { payload, context, producer: self.producer, is_redelivered: false }
             })
         });
         self.store.with(|store| {
@@ -274,6 +285,10 @@ impl Owner {
             match found {
                 Found::InLane | Found::Held => return Ok(true),
                 Found::End => return Ok(false),
+                Found::Progress if wait == Wait::No => {
+                    self.watch.iter().for_each(|_| self.bell.set());
+                    return Err(Error::TimedOut);
+                }
                 Found::Progress => waiter.progressed()?,
                 _ if self.respite.take() => {}
                 Found::Nothing if wait != Wait::No && self.watch_closely() => return Ok(true),
@@ -356,7 +371,7 @@ impl Drop for Visiting<'_> {
                 for (index, (offset, len)) in self.rest.clone().enumerate() {
                     let (payload, context) = (view.bytes(offset, len).to_vec().into(), Vec::new());
                     let held =
-                        Held { payload, context, producer: *producer, is_redelivered: false };
+                        OwnedItem { payload, context, producer: *producer, is_redelivered: false };
                     store.lanes.held.insert(index, held);
                 }
                 store.interrupt();
@@ -375,6 +390,7 @@ impl Source for Owner {
         let found = self.wait_for_item(wait);
         if !matches!(found, Ok(true)) {
             self.store.with(Store::leave);
+            self.is_awaited = true;
         }
         found.map_err(|error| match error {
             Error::TimedOut if wait == Wait::No => Error::Empty,
@@ -392,6 +408,10 @@ impl Source for Owner {
         self.redelivered += u64::from(held.is_redelivered);
     }
 
+    fn take_memory(&mut self) -> Option<Part> {
+        self.held.as_mut().map(|held| std::mem::replace(&mut held.payload, Vec::new().into()))
+    }
+
     fn context(&self) -> &[u8] {
         let Place { offset, len, context_len } = self.place;
         match (&self.held, &self.view) {
@@ -406,6 +426,30 @@ impl Source for Owner {
 
     fn is_redelivered(&self) -> bool {
         self.held.as_ref().is_some_and(|held| held.is_redelivered)
+    }
+}
+
+impl Pollable for Owner {
+    fn wake_fd(&mut self) -> io::Result<BorrowedFd<'_>> {
+        let watch = self.watch.take().map_or_else(|| AnyOf::new(&[self.bell.as_fd()]), Ok)?;
+        Ok(AnyOf::as_fd(self.watch.insert(watch)))
+    }
+
+    fn arm(&mut self) -> io::Result<()> {
+        self.wake_fd()?;
+        self.bell.clear();
+        let is_awaited = std::mem::take(&mut self.is_awaited);
+        let is_shared = self.store.with(|store| {
+            store.is_watched = is_awaited;
+            store.arm_for_application().map(|()| store.is_shared())
+        })?;
+        // The bell rings whenever that changes.
+        if let Some(watch) = self.watch.as_ref().filter(|_| self.watches_links == is_shared) {
+            let links = self.poller.descriptor()?;
+            if is_shared { watch.remove(links) } else { watch.add(links) }?;
+            self.watches_links = !is_shared;
+        }
+        Ok(())
     }
 }
 

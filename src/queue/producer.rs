@@ -1,12 +1,14 @@
 //! A producer's link: sending items, and learning that they are in the owner's queue.
 
 use std::collections::VecDeque;
-use std::slice;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
+use std::{io, slice};
 
-use super::outgoing::{Outgoing, Receipt, Rejected};
+use super::outgoing::{Outgoing, Receipt, Refused};
 use super::stats::{Alarm, Meter, Stage};
 use super::{Error, MAX_SLICES, Result};
+use crate::Pollable;
 use crate::link::{MAX_FETCHED, MAX_FETCHED_BYTES, Parts, Sender, SharedBuffer, Waiter};
 use crate::sync::Wait;
 
@@ -170,8 +172,8 @@ impl Producer {
         self.enqueued += 1;
     }
 
-    pub fn submit(&mut self, item: Outgoing, wait: Wait) -> Result<(), Rejected> {
-        let reject = |error, item| Rejected { error, item: Box::new(item) };
+    pub fn submit(&mut self, item: Outgoing, wait: Wait) -> Result<(), Refused> {
+        let refuse = |error, item| Refused { error, item: Box::new(item) };
         self.meter.start();
         let extents = item.parts.len() * item.ranges.as_ref().map_or(1, Vec::len);
         let room = item.check().and_then(|len| match self.submitted.len() {
@@ -180,14 +182,14 @@ impl Producer {
         });
         let (len, is_eager) = match room {
             Ok(room) => room,
-            Err(error) => return Err(reject(error, item)),
+            Err(error) => return Err(refuse(error, item)),
         };
         let (whole, start, context) = (0..len, self.sender.position(), &item.context);
         let ranges = item.ranges.as_deref().unwrap_or(slice::from_ref(&whole));
         let (offered, parts) = if is_eager {
             match self.send_eagerly(len, context, |body| item.parts.gather(ranges, body)) {
                 Ok(()) => (None, item.parts),
-                Err(error) => return Err(reject(error, item)),
+                Err(error) => return Err(refuse(error, item)),
             }
         } else {
             match self.sender.offer_ranges(
@@ -201,7 +203,7 @@ impl Producer {
                     self.note_large(serial, start, len);
                     (Some(serial), Parts::None)
                 }
-                Err((error, parts)) => return Err(reject(error, Outgoing { parts, ..item })),
+                Err((error, parts)) => return Err(refuse(error, Outgoing { parts, ..item })),
             }
         };
         self.submitted.push_back(Submitted {
@@ -327,6 +329,18 @@ impl Producer {
         let unfetched = self.larges.iter().filter(|it| !it.is_fetched).map(|it| it.len as u64);
         let patience = Duration::from_secs(5 + unfetched.sum::<u64>() / 50_000_000);
         self.finish(if self.sender.is_finished() { Wait::No } else { Wait::For(patience) })
+    }
+}
+
+impl Pollable for Producer {
+    fn wake_fd(&mut self) -> io::Result<BorrowedFd<'_>> {
+        Ok(self.sender.poller().descriptor()?)
+    }
+
+    fn arm(&mut self) -> io::Result<()> {
+        self.sender.poller().clear()?;
+        self.sender.arm();
+        Ok(())
     }
 }
 

@@ -131,6 +131,7 @@ impl fmt::Debug for Slot<'_> {
 
 /// Items that travel together. They leave when the batch is committed or dropped, and earlier if it
 /// grows large or has to wait for room.
+#[must_use]
 pub struct Batch<'a>(pub(super) Sink<'a>);
 
 impl Batch<'_> {

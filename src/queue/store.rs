@@ -44,6 +44,9 @@ pub(super) struct Store {
     next_customer: u64,
     /// Who waits, longest first.
     takers: VecDeque<Taker>,
+    /// Whether an event loop waits for an item. It may never come for it, so it holds no place among
+    /// the takers, and is woken for what they leave.
+    pub is_watched: bool,
     pub forwarded: u64,
     pub listener: Option<Listener>,
     /// Wakes the application.
@@ -62,6 +65,7 @@ impl Store {
             customers: Vec::new(),
             next_customer: 0,
             takers: VecDeque::new(),
+            is_watched: false,
             forwarded: 0,
             listener: None,
             bell,
@@ -351,7 +355,7 @@ impl Store {
         if self.serve_as_agent() {
             return Ok(true);
         }
-        let waiting = self.takers.len();
+        let waiting = self.takers.len() + usize::from(self.is_watched);
         if waiting > 0 {
             self.lanes.arm()?;
         }
@@ -370,13 +374,26 @@ impl Store {
     /// True if there is more to do at once.
     fn serve_as_agent(&mut self) -> bool {
         match self.serve() {
-            Found::Nothing | Found::Fetching => false,
+            Found::Nothing | Found::Fetching => self.is_watched && self.look_for_watcher(),
             Found::Progress => true,
             _ => {
                 self.bell.set();
                 false
             }
         }
+    }
+
+    /// True if there is something, which may have come since the customers were served.
+    fn look_for_watcher(&mut self) -> bool {
+        match self.find() {
+            Found::Nothing | Found::Fetching => return false,
+            Found::Progress => {}
+            _ => {
+                self.is_watched = false;
+                self.bell.set();
+            }
+        }
+        true
     }
 
     pub fn depth(&mut self) -> Depth {

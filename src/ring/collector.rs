@@ -1,9 +1,11 @@
 //! Many rings, and one thread that waits on them all.
 
-use std::fmt;
+use std::os::fd::BorrowedFd;
+use std::{fmt, io};
 
 use super::inflow::Inflow;
 use super::{Error, Reader, Result, RingId, RingOptions, Unshared, closed};
+use crate::Pollable;
 use crate::link::{Listener, Poller, Protocol, Respite, Waiter};
 use crate::sync::Wait;
 use crate::urma::Context;
@@ -54,7 +56,11 @@ impl Collector {
     ///
     /// A ring stays ready until it is read. One whose end or error has been read is then let go.
     pub fn ready(&mut self, wait: impl Into<Wait>) -> Result<impl Iterator<Item = &mut Reader>> {
-        let wait = wait.into();
+        self.await_news(wait.into())?;
+        Ok(self.with_news())
+    }
+
+    pub(crate) fn await_news(&mut self, wait: Wait) -> Result<()> {
         let mut waiter = Waiter::new(wait);
         self.readers.retain(|reader| !reader.is_over);
         if wait != Wait::No && self.readers.iter().filter_map(Reader::flow).all(Inflow::is_drained)
@@ -64,27 +70,36 @@ impl Collector {
             self.respite.take();
         }
         while !self.look()? {
-            let (_, poller) = self.door.value.as_ref().ok_or_else(closed)?;
-            match waiter.pause(poller) {
-                Ok(true) => {
-                    self.readers.iter_mut().filter_map(Reader::flow_mut).for_each(Inflow::arm)
-                }
+            match waiter.pause(self.poller()?) {
+                Ok(true) => self.arm_rings(),
                 Ok(false) => {}
                 Err(Error::TimedOut) if wait == Wait::No => return Err(Error::Empty),
                 Err(error) => return Err(error),
             }
         }
-        Ok(self
-            .readers
-            .iter_mut()
-            .zip(&self.ready)
-            .filter_map(|(reader, ready)| ready.then_some(reader)))
+        Ok(())
+    }
+
+    /// The rings that the last wait has found ready.
+    pub(crate) fn with_news(&mut self) -> impl Iterator<Item = &mut Reader> {
+        let readers = self.readers.iter_mut().zip(&self.ready);
+        readers.filter_map(|(reader, ready)| ready.then_some(reader))
+    }
+
+    fn poller(&self) -> Result<&Poller> {
+        Ok(&self.door.value.as_ref().ok_or_else(closed)?.1)
+    }
+
+    fn arm_rings(&mut self) {
+        self.readers.iter_mut().filter_map(Reader::flow_mut).for_each(Inflow::arm);
     }
 
     /// Takes in new writers. True if a ring is ready.
     fn look(&mut self) -> Result<bool> {
         let (listener, poller) = self.door.value.as_ref().ok_or_else(closed)?;
         if listener.has_waiting() {
+            // Their rings have not been armed.
+            poller.nudge();
             for link in listener.accept() {
                 let id = RingId(self.accepted);
                 self.readers.extend(Reader::of(link, self.capacity, poller, &self.address, id));
@@ -107,6 +122,19 @@ impl Collector {
     /// is no such ring.
     pub fn remove(&mut self, id: RingId) -> bool {
         self.readers.binary_search_by_key(&id, Reader::id).map(|at| self.readers.remove(at)).is_ok()
+    }
+}
+
+/// It wakes when [`ready`](Collector::ready) may have a ring to lend.
+impl Pollable for Collector {
+    fn wake_fd(&mut self) -> io::Result<BorrowedFd<'_>> {
+        Ok(self.poller()?.descriptor()?)
+    }
+
+    fn arm(&mut self) -> io::Result<()> {
+        self.poller()?.clear()?;
+        self.arm_rings();
+        Ok(())
     }
 }
 

@@ -7,6 +7,7 @@ use crate::link::{Geometry, Poller, Terms};
 
 /// How a reader sets up its rings.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct RingOptions {
     capacity: usize,
     pub(super) peer_timeout: Duration,
@@ -20,13 +21,11 @@ impl Default for RingOptions {
 
 impl RingOptions {
     /// The bytes in each ring: any number from 4 KiB to 1 GiB. The default is 256 KiB.
-    #[must_use]
     pub fn capacity(self, bytes: usize) -> Self {
         Self { capacity: bytes, ..self }
     }
 
     /// How long a writer that came by TCP may be silent before it is lost. The default is 10 s.
-    #[must_use]
     pub fn peer_timeout(self, peer_timeout: Duration) -> Self {
         Self { peer_timeout, ..self }
     }
@@ -53,6 +52,7 @@ impl RingOptions {
 
 /// What a writer does with a write for which there is no room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WhenFull {
     /// It waits.
     #[default]
@@ -69,6 +69,7 @@ impl WhenFull {
 
 /// How a writer connects.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct WriterOptions {
     pub(super) greeting: Greeting,
     pub(super) peer_timeout: Duration,
@@ -82,21 +83,18 @@ impl Default for WriterOptions {
 
 impl WriterOptions {
     /// What to do when the ring is full. The default is to wait.
-    #[must_use]
     pub fn when_full(mut self, when_full: WhenFull) -> Self {
         self.greeting.when_full = when_full;
         self
     }
 
     /// Up to 128 bytes by which the reader [knows](super::Reader::label) this writer.
-    #[must_use]
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.greeting.label = label.into();
         self
     }
 
     /// How long a reader that is reached by TCP may be silent before it is lost. The default is 10 s.
-    #[must_use]
     pub fn peer_timeout(self, peer_timeout: Duration) -> Self {
         Self { peer_timeout, ..self }
     }

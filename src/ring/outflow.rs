@@ -19,6 +19,9 @@ pub(super) struct Outflow {
     pub capacity: usize,
     pub when_full: WhenFull,
     is_backed_up: bool,
+    /// The position that the reader had to reach when there was last no room.
+    needed: u64,
+    is_finished: bool,
     /// Dropped records that the reader has not been told of.
     untold: Loss,
     pub lost: Loss,
@@ -36,6 +39,8 @@ impl Outflow {
             capacity,
             when_full,
             is_backed_up: false,
+            needed: 0,
+            is_finished: false,
             untold: Loss::default(),
             lost: Loss::default(),
             gaps_sent: 0,
@@ -61,6 +66,9 @@ impl Outflow {
                     "a record that may be dropped cannot be longer than half the ring"
                 }
             }));
+        }
+        if self.is_finished {
+            return Err(Error::Invalid("this stream has been finished"));
         }
         self.plain = 0;
         // A writer that drops keeps one byte and one entry for the gap that closing may report.
@@ -100,6 +108,7 @@ impl Outflow {
             needed = needed.max(self.gap_ends[0]);
         }
         if self.is_backed_up || head < needed {
+            self.needed = needed;
             self.outlet.wait_for(needed, wait)?;
             self.is_backed_up = false;
         }
@@ -186,13 +195,23 @@ impl Outflow {
         self.outlet.flush(wait)
     }
 
-    pub fn close(&mut self) -> Result<()> {
+    /// Has the poller woken by the room that was last missed, or as bytes land.
+    pub fn arm(&mut self) {
+        self.outlet.arm(self.needed);
+    }
+
+    pub fn finish(&mut self, wait: Wait) -> Result<()> {
+        (self.is_finished, self.plain) = (true, 0);
         if self.untold.records > 0 {
             self.send_gap()?;
         }
+        self.outlet.finish(wait)
+    }
+
+    pub fn close(&mut self) -> Result<()> {
         loop {
             let landed = self.outlet.landed_before();
-            match self.outlet.finish(CLOSE_PATIENCE.into()) {
+            match self.finish(CLOSE_PATIENCE.into()) {
                 Err(Error::TimedOut) if self.outlet.landed_before() > landed => {}
                 other => return other,
             }

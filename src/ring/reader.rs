@@ -1,14 +1,16 @@
 //! The handle that reads.
 
 use std::collections::VecDeque;
-use std::fmt;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::{fmt, io};
 
 use super::inflow::{Found, Inflow};
 use super::options::Greeting;
 use super::{Error, Loss, Result, RingOptions, Unshared, closed};
+use crate::Pollable;
 use crate::link::{Link, Listener, Poller, Protocol, Waiter};
 use crate::sync::Wait;
 use crate::urma::Context;
@@ -196,12 +198,19 @@ impl Reader {
         }
     }
 
+    fn own_ends(&mut self) -> Result<&mut Ends> {
+        let ends = self.ends.value.as_mut().filter(|ends| ends.door.is_some());
+        ends.ok_or(Error::Invalid("a collector's ring is watched through its collector"))
+    }
+
     fn look(&mut self) -> Result<Found> {
-        let Ends { flow, door, .. } = self.ends.value.as_mut().ok_or_else(closed)?;
+        let Ends { flow, door, poller } = self.ends.value.as_mut().ok_or_else(closed)?;
         loop {
             if let (None, Some(door)) = (&flow, &door)
                 && door.listener.has_waiting()
             {
+                // Its ring has not been armed.
+                poller.nudge();
                 door.has_writer.store(true, SeqCst);
                 let opened =
                     door.listener.accept().pop().and_then(|link| open(link, door.capacity));
@@ -211,6 +220,7 @@ impl Reader {
             }
             let Some(current) = flow else { return Ok(Found::Nothing) };
             let found = current.look(|loss| {
+                poller.nudge();
                 self.lost.add(loss);
                 let is_full = self.losses.len() == MAX_LOSSES;
                 match self.losses.back_mut().filter(|last| is_full || last.offset == loss.offset) {
@@ -222,6 +232,21 @@ impl Reader {
             *flow = None;
             door.has_writer.store(false, SeqCst);
         }
+    }
+}
+
+/// It wakes for bytes, a loss, the end or an error. A collector's rings have no descriptors of their
+/// own.
+impl Pollable for Reader {
+    fn wake_fd(&mut self) -> io::Result<BorrowedFd<'_>> {
+        Ok(self.own_ends()?.poller.descriptor()?)
+    }
+
+    fn arm(&mut self) -> io::Result<()> {
+        let Ends { flow, poller, .. } = self.own_ends()?;
+        poller.clear()?;
+        flow.iter_mut().for_each(Inflow::arm);
+        Ok(())
     }
 }
 

@@ -1,11 +1,13 @@
 //! The handle that writes.
 
-use std::fmt;
+use std::os::fd::BorrowedFd;
+use std::{fmt, io};
 
 use super::outflow::Outflow;
 use super::{
     Error, Loss, MAX_CAPACITY, MIN_CAPACITY, Result, Unshared, WhenFull, WriterOptions, closed,
 };
+use crate::Pollable;
 use crate::link::{Link, Poller, Protocol, Request};
 use crate::sync::Wait;
 use crate::urma::Context;
@@ -19,6 +21,7 @@ pub struct Writer {
     wait: Wait,
     /// For records that are not built in one piece of the ring.
     scratch: Vec<u8>,
+    poller: Unshared<Poller>,
 }
 
 impl Writer {
@@ -35,11 +38,27 @@ impl Writer {
         options: &WriterOptions,
         wait: impl Into<Wait>,
     ) -> Result<Self> {
-        let (greeting, when_full) = (&options.greeting.to_bytes()?, options.greeting.when_full);
+        let wait = wait.into();
+        Self::adopt(Self::dial(context, address, options, wait, wait)?, options)
+    }
+
+    /// The reader disregards a link that is dropped without having been [adopted](Self::adopt).
+    pub(crate) fn dial(
+        context: &Context,
+        address: &str,
+        options: &WriterOptions,
+        appear: Wait,
+        handshake: Wait,
+    ) -> Result<(Link, Poller)> {
+        let greeting = &options.greeting.to_bytes()?;
         let poller = Poller::new(context)?.with_patience(options.peer_timeout);
         let request = Request { protocol: Protocol::Ring, greeting, sends: true, receives: None };
-        let Link { outlet, greeting, .. } =
-            Link::connect(&poller, &address.parse()?, &request, wait.into())?;
+        Ok((Link::connect(&poller, &address.parse()?, &request, appear, handshake)?, poller))
+    }
+
+    pub(crate) fn adopt((link, poller): (Link, Poller), options: &WriterOptions) -> Result<Self> {
+        link.confirm();
+        let (Link { outlet, greeting, .. }, when_full) = (link, options.greeting.when_full);
         let capacity = greeting.try_into().map_or(0, u32::from_le_bytes) as usize;
         let outlet = outlet.filter(|outlet| {
             (MIN_CAPACITY..=MAX_CAPACITY).contains(&capacity)
@@ -48,7 +67,12 @@ impl Writer {
         });
         let outlet = outlet.ok_or(Error::Protocol("a ring of another size than was said"))?;
         let flow = Unshared::new(Some(Outflow::new(outlet, capacity, when_full)));
-        Ok(Self { flow, wait: Wait::Forever, scratch: Vec::new() })
+        Ok(Self {
+            flow,
+            wait: Wait::Forever,
+            scratch: Vec::new(),
+            poller: Unshared::new(Some(poller)),
+        })
     }
 
     #[inline(always)]
@@ -141,7 +165,16 @@ impl Writer {
 
     pub(super) fn flush_ring(&mut self) -> Result<()> {
         let wait = self.wait;
-        self.flow()?.flush(wait)
+        self.flow()?.flush(wait).map_err(|error| match error {
+            Error::TimedOut if wait == Wait::No => Error::Full,
+            other => other,
+        })
+    }
+
+    /// Ends the stream, once all that was written is in the reader's memory. Nothing more can be
+    /// written. After [`Error::TimedOut`] it can be called again.
+    pub fn finish(&mut self, wait: impl Into<Wait>) -> Result<()> {
+        self.flow()?.finish(wait.into())
     }
 
     /// Like dropping it, but reports a failure. It returns once all that was written is in the
@@ -156,6 +189,20 @@ impl Writer {
             .take()
             .filter(|_| !std::thread::panicking())
             .map_or(Ok(()), |mut flow| flow.close())
+    }
+}
+
+/// It wakes for room, and for what a flush or [`finish`](Writer::finish) waits for. With a
+/// [wait](Writer::set_wait) of [`Wait::No`], writes and flushes give `WouldBlock`.
+impl Pollable for Writer {
+    fn wake_fd(&mut self) -> io::Result<BorrowedFd<'_>> {
+        Ok(self.poller.value.as_ref().ok_or_else(closed)?.descriptor()?)
+    }
+
+    fn arm(&mut self) -> io::Result<()> {
+        self.poller.value.as_ref().ok_or_else(closed)?.clear()?;
+        self.flow()?.arm();
+        Ok(())
     }
 }
 

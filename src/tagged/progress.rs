@@ -1,10 +1,12 @@
 //! Moving messages, and waiting. All of it happens within the application's calls.
 
+use std::io;
 use std::os::fd::BorrowedFd;
 
 use super::matcher::Pattern;
 use super::operations::Stage;
 use super::{Completion, Count, Direction, Endpoint, Error, Result, Ticket};
+use crate::Pollable;
 use crate::link::Waiter;
 use crate::sync::Wait;
 
@@ -69,6 +71,9 @@ impl Endpoint {
             let progress = self.round(wanted);
             if let Some(found) = look(self, progress == Progress::Wanted)? {
                 return Ok(found);
+            }
+            if wait == Wait::No && progress != Progress::None {
+                self.poller.nudge();
             }
             match progress {
                 Progress::None if wait != Wait::No && self.respite.take() => {}
@@ -180,20 +185,17 @@ impl Endpoint {
             Ok((count.succeeded >= succeeded || count.failed > failed).then_some(count))
         })
     }
+}
 
-    /// What an event loop watches. Call [`arm`](Self::arm), make once more the calls that found
-    /// nothing, and then sleep until this is readable.
-    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        self.poller.descriptor()
+/// It wakes for messages, completions, room and connections alike.
+impl Pollable for Endpoint {
+    fn wake_fd(&mut self) -> io::Result<BorrowedFd<'_>> {
+        Ok(self.poller.descriptor()?)
     }
 
-    /// Has the [descriptor](Self::descriptor) become readable when there is work for a call.
-    pub fn arm(&mut self) -> Result<()> {
+    fn arm(&mut self) -> io::Result<()> {
         self.poller.clear()?;
         self.arm_links();
-        if self.round(None) != Progress::None {
-            self.poller.ring();
-        }
         Ok(())
     }
 }

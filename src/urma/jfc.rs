@@ -33,8 +33,10 @@ pub(super) struct RawJfc {
 impl RawJfc {
     fn acknowledge(&self, registry: &mut Registry) {
         let mut jfc = self.handle.as_ptr();
-        let events = registry.jfcs.get_mut(&JfcId::of(jfc)).map(std::mem::take);
-        if let Some(Events { unacknowledged: mut count @ 1.., .. }) = events {
+        let Some(events) = registry.jfcs.get_mut(&JfcId::of(jfc)) else { return };
+        events.unreported = false;
+        if let mut count @ 1.. = std::mem::take(&mut events.unacknowledged) {
+            events.signal.iter().for_each(|signal| signal.lower());
             // SAFETY: the handle is live while it is registered, and that many events were taken.
             unsafe { (self.jfce.context().api().urma_ack_jfc)(&mut jfc, &mut count, 1) };
         }
@@ -193,8 +195,13 @@ impl Jfc {
     }
 
     pub(super) fn arm(&mut self) -> Result<()> {
+        let mut registry = self.jfce().registry();
+        if registry.jfcs.get(&self.id()).is_some_and(|events| events.signal.is_some()) {
+            self.jfce().drain(&mut registry)?;
+        }
         // On udma, acknowledging is what lets the next arming count.
-        self.raw.acknowledge(&mut self.jfce().registry());
+        self.raw.acknowledge(&mut registry);
+        drop(registry);
         // SAFETY: as in `peek`.
         error::check("urma_rearm_jfc", unsafe { (self.api.urma_rearm_jfc)(self.as_raw(), false) })
     }

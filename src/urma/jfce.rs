@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::error::{self, Error, Result};
 use super::handle::{Handle, last_holder};
+use super::watch::Signal;
 use super::{Context, JfcId};
 use crate::sync::{Wait, lock, sleep_on};
 use crate::sys::urma::{urma_jfc_t, urma_jfce_t};
@@ -17,6 +18,8 @@ pub(super) struct Events {
     pub unacknowledged: u32,
     /// Whether [`Jfce::wait`] has yet to report them.
     pub unreported: bool,
+    /// Raised while any are unacknowledged, once its queue has given out a descriptor.
+    pub signal: Option<Arc<Signal>>,
 }
 
 #[derive(Debug, Default)]
@@ -35,8 +38,8 @@ struct Inner {
 }
 
 /// Wakes threads when an armed queue has a completion. Many [`Jfc`](super::Jfc)s can share one,
-/// and so can threads. Its descriptor suits `epoll`: when it is readable, call
-/// [`wait`](Self::wait) with [`Wait::No`] until that gives `None`.
+/// and so can threads. Each queue is [`Pollable`](crate::Pollable). To watch them all at once, give
+/// `epoll` this descriptor: when it is readable, call [`poll`](Self::poll) until that gives `None`.
 #[derive(Clone, Debug)]
 pub struct Jfce(Arc<Inner>);
 
@@ -54,11 +57,20 @@ impl Jfce {
         Ok(Self(Arc::new(Inner { handle, context, registry, sorted })))
     }
 
-    /// Sleeps until an armed Jfc has a completion, and names it; `None` if the time ran out.
+    /// Sleeps until an armed Jfc has a completion, and names it.
     ///
     /// Arm each queue and poll it until it is empty before waiting. An event disarms its Jfc.
-    pub fn wait(&self, wait: impl Into<Wait>) -> Result<Option<JfcId>> {
-        self.sleep_until(wait.into(), |registry| {
+    pub fn wait(&self, wait: impl Into<Wait>) -> Result<JfcId> {
+        self.next_event(wait.into())?.ok_or(Error::TimedOut)
+    }
+
+    /// Names an armed Jfc that has had a completion, if there is one.
+    pub fn poll(&self) -> Result<Option<JfcId>> {
+        self.next_event(Wait::No)
+    }
+
+    fn next_event(&self, wait: Wait) -> Result<Option<JfcId>> {
+        self.sleep_until(wait, |registry| {
             let (id, events) = registry.jfcs.iter_mut().find(|jfc| jfc.1.unreported)?;
             events.unreported = false;
             Some(*id)
@@ -125,18 +137,31 @@ impl Jfce {
         }
     }
 
-    fn sort_events(&self, registry: &mut Registry) -> Result<()> {
+    /// Takes all events out of the descriptor, unless a sleeper is about to.
+    pub(super) fn drain(&self, registry: &mut Registry) -> Result<()> {
+        while !registry.has_sleeper && self.sort_events(registry)? {}
+        Ok(())
+    }
+
+    /// True if there may be more.
+    fn sort_events(&self, registry: &mut Registry) -> Result<bool> {
         let mut jfcs = [std::ptr::null_mut::<urma_jfc_t>(); 16];
         let wait_jfc = self.context().api().urma_wait_jfc;
         // SAFETY: the handle is live, and there is room for that many.
         let count = unsafe { wait_jfc(self.as_raw(), jfcs.len() as u32, 0, jfcs.as_mut_ptr()) };
-        for &jfc in jfcs.iter().take(error::count("urma_wait_jfc", count)?) {
+        let count = error::count("urma_wait_jfc", count)?;
+        for &jfc in jfcs.iter().take(count) {
             if let Some(events) = registry.jfcs.get_mut(&JfcId::of(jfc)) {
+                events
+                    .signal
+                    .iter()
+                    .filter(|_| events.unacknowledged == 0)
+                    .for_each(|it| it.raise());
                 events.unacknowledged += 1;
                 events.unreported = true;
             }
         }
-        Ok(())
+        Ok(count >= jfcs.len())
     }
 }
 

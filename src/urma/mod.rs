@@ -50,6 +50,7 @@ mod sender;
 mod shared_jfr;
 mod token;
 mod translate;
+mod watch;
 
 pub use buffer::{Buffer, BufferPool, Buffers};
 pub use completion::{Completion, Operation, Status};

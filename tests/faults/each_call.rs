@@ -27,7 +27,7 @@ fn life(device: &Device, closes: bool) -> Result<()> {
     jfr.warn_below(1)?;
     jetty.post(Request::write(&to_jfr, buffer()?, &remote, 0).immediate(1))?;
     // Its event is left for the teardown to acknowledge.
-    assert_eq!(jfce.wait(PATIENCE)?, Some(jfr.jfc().id()));
+    assert_eq!(jfce.wait(PATIENCE)?, jfr.jfc().id());
     assert_eq!(jetty.wait(PATIENCE)?.status, Status::SUCCESS);
     assert_is!(context.next_event(PATIENCE)?, Some(Event::ReceivesLow(_)));
 

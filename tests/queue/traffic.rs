@@ -31,7 +31,7 @@ pub fn attach(device: &Device, name: &str) -> QueChan {
     QueChan::attach(&device.open().unwrap(), name, PATIENCE).unwrap()
 }
 
-pub fn consumer(device: &Device, name: &str, prefetch: u32) -> QueChan {
+pub fn consumer(device: &Device, name: &str, prefetch: usize) -> QueChan {
     let options = AttachOptions::default().consumer().prefetch(prefetch);
     QueChan::attach_with(&device.open().unwrap(), name, &options, PATIENCE).unwrap()
 }

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::scope;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use wharfage::Wait;
 use wharfage::tagged::{Peer, *};
 use wharfage::urma::Device;
+use wharfage::{Pollable, Wait};
 
 use crate::assert_is;
 use crate::counting::LIVE_BYTES;
@@ -186,14 +186,14 @@ fn an_event_loop_sleeps_on_the_descriptor() {
             if let Some(completion) = b.poll() {
                 return completion;
             }
-            let mut fds = [PollFd::from_borrowed_fd(b.descriptor().unwrap(), PollFlags::IN)];
+            let mut fds = [PollFd::from_borrowed_fd(b.wake_fd().unwrap(), PollFlags::IN)];
             assert_eq!(poll(&mut fds, Some(&Timespec::try_from(PATIENCE).unwrap())), Ok(1));
         };
         let send = || a.send(to_b.tag(1), &pattern(1, size), PATIENCE).unwrap();
         assert_eq!(woken_by(send, event_loop).bytes(), pattern(1, size));
         eventually("it is quiet", || {
             b.arm().unwrap();
-            let mut fds = [PollFd::from_borrowed_fd(b.descriptor().unwrap(), PollFlags::IN)];
+            let mut fds = [PollFd::from_borrowed_fd(b.wake_fd().unwrap(), PollFlags::IN)];
             poll(&mut fds, Some(&Timespec::try_from(MOMENT).unwrap())) == Ok(0)
         });
     });

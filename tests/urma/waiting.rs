@@ -123,11 +123,11 @@ fn a_jfce_names_each_of_many_jfcs_once_and_its_descriptor_can_be_polled() {
         }
         while !expected.is_empty() {
             assert!(is_readable(PATIENCE), "{} events are missing", expected.len());
-            while let Some(id) = jfce.wait(Wait::No).unwrap() {
+            while let Some(id) = jfce.poll().unwrap() {
                 expected.remove(expected.iter().position(|other| *other == id).unwrap());
             }
         }
-        assert_eq!(jfce.wait(MOMENT).unwrap(), None);
+        assert_is!(jfce.wait(MOMENT), Err(Error::TimedOut));
         assert!(!is_readable(Duration::ZERO));
     });
 }
