@@ -1,0 +1,79 @@
+//! Queues and tagged endpoints.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use wharfage::queue::{Error, QueueOptions};
+use wharfage::tagged::{Endpoint, EndpointOptions, Filter};
+use wharfage::{Context, QueChan, Wait};
+
+use crate::support::{PATIENCE, alone};
+use crate::{assert_is, assert_says, fresh_name};
+
+fn queue(capacity: usize) -> (QueChan, QueChan) {
+    let (context, options) = (Context::open().unwrap(), QueueOptions::default().capacity(capacity));
+    let owner = QueChan::listen_with(&context, &fresh_name(), &options).unwrap();
+    let producer = QueChan::attach(&context, owner.address(), PATIENCE).unwrap();
+    (owner, producer)
+}
+
+#[test]
+fn a_producer_has_65536_receipts_to_take() {
+    let (_owner, mut producer) = queue(1 << 20);
+    (0..65_536).for_each(|_| producer.submit(Vec::<u8>::new(), PATIENCE).unwrap());
+    assert_says(producer.submit(vec![1], PATIENCE), "65,536 receipts");
+    producer.receipt(PATIENCE).unwrap().unwrap().result.unwrap();
+    producer.submit(vec![1], PATIENCE).unwrap();
+}
+
+#[test]
+fn a_producer_has_64_mib_of_large_items_queued() {
+    let (_owner, mut producer) = queue(4096);
+    let item = vec![0; 32 << 20];
+    (0..2).for_each(|_| producer.enqueue_timeout(&item, PATIENCE).unwrap());
+    assert_is!(producer.try_push(&item[..2048]), Err(Error::Full));
+}
+
+#[test]
+fn a_queue_takes_1024_producers_between_looks_and_4096_in_all() {
+    alone(|| {
+        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+        let (context, options) = (Context::open().unwrap(), QueueOptions::default().capacity(4096));
+        let mut owner = QueChan::listen_with(&context, &fresh_name(), &options).unwrap();
+        let address = owner.address().to_owned();
+        let leave_an_item = || {
+            let mut producer = QueChan::attach(&context, &address, PATIENCE)?;
+            producer.push(b"item").and_then(|()| producer.close())
+        };
+        for looks in 1..=4 {
+            (0..1024).for_each(|_| leave_an_item().unwrap());
+            assert_says(leave_an_item(), "1024 peers are waiting");
+            assert_eq!(owner.depth().unwrap().items, looks * 1024);
+        }
+        assert_says(leave_an_item(), "4096 producers");
+    });
+}
+
+#[test]
+fn an_endpoints_lanes_have_4_kib_to_1_gib() {
+    let context = Context::open().unwrap();
+    let listen = |bytes| {
+        Endpoint::listen_with(&context, &fresh_name(), &EndpointOptions::default().capacity(bytes))
+    };
+    for (within, beyond) in [(4096, 4095), (1 << 30, (1 << 30) + 1)] {
+        listen(within).unwrap();
+        assert_says(listen(beyond), "from 4 KiB to 1 GiB");
+    }
+}
+
+#[test]
+fn a_sender_has_32_copies_of_large_messages_unmatched() {
+    let (context, options) = (Context::open().unwrap(), EndpointOptions::default().capacity(16384));
+    let mut receiver = Endpoint::listen_with(&context, &fresh_name(), &options).unwrap();
+    let mut sender = Endpoint::listen(&context, &fresh_name()).unwrap();
+    let (peer, large) = (sender.peer(receiver.address()).unwrap(), [0; 8192]);
+    (0..32).for_each(|_| sender.send(peer, &large, PATIENCE).unwrap());
+    assert_is!(sender.send(peer, &large, Wait::No), Err(Error::Full));
+    receiver.discard(Filter::untagged(), PATIENCE).unwrap();
+    sender.send(peer, &large, PATIENCE).unwrap();
+    drop(receiver);
+}
