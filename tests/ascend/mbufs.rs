@@ -16,6 +16,7 @@ fn a_process_has_one_group_however_it_asks() {
             assert_is!(Group::create(name, 1 << 30), Err(Error::Limit { .. } | Error::Invalid(_)));
         }
         assert_is!(Group::create("small", (256 << 20) - 1), Err(Error::Limit { .. }));
+        assert_is!(Group::create("large", (256 << 30) + 1), Err(Error::Limit { .. }));
         assert_is!(Group::attach("absent", Wait::No), Err(Error::TimedOut));
         let name = "x".repeat(31);
         let group = Group::create(&name, 256 << 20).unwrap();

@@ -33,6 +33,7 @@ fn a_producer_has_64_mib_of_large_items_queued() {
 }
 
 #[test]
+#[ignore = "needs `ulimit -Hn` to be 16384 or more"]
 fn a_queue_takes_1024_producers_between_looks_and_4096_in_all() {
     alone(|| {
         let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);

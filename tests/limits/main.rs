@@ -5,6 +5,7 @@
 mod api;
 mod device;
 mod links;
+mod manual;
 #[path = "../packet_support/mod.rs"]
 mod packet_support;
 mod packets;
