@@ -2,41 +2,31 @@
 
 #![deny(unsafe_code)]
 
+mod job;
 mod messages;
 mod overhead;
 mod queue;
 mod ring;
 mod session;
+mod sweep;
 mod tagged;
+mod timing;
+mod varied;
 mod verbs;
 
 use std::process::{Command, ExitCode, Stdio};
-use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
+use job::{Interface, Job, Shape, Test};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use session::Session;
 use tagged::Buffers;
+use timing::{Timing, measure, serve};
 use wharfage::Network;
 use wharfage::urma::{Device, Token};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-#[value(rename_all = "snake_case")]
-enum Test {
-    SendLat,
-    SendBw,
-    WriteLat,
-    WriteBw,
-    ReadLat,
-    ReadBw,
-    QueueLat,
-    QueueBw,
-    RingBw,
-    TagLat,
-    TagBw,
-}
 
 /// Measures transfers between two processes, and checks what arrives.
 #[derive(Parser)]
@@ -53,9 +43,16 @@ struct Arguments {
     /// Have the receiver of a SEND or an item compare every byte, not only its two ends
     #[arg(long)]
     read_all: bool,
-    /// What the tagged tests send from and receive into [default: borrowed, or shared from 16 KiB]
+    /// What is sent from and received into [default: what suits the test and the size]
     #[arg(long, value_name = "KIND")]
     buffers: Option<Buffers>,
+    #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
+    timing: Timing,
+    /// Try odd sizes up to --size [16 MiB], and flag those over 25% slower per byte than smaller ones
+    #[arg(long, requires = "test", conflicts_with_all = ["mixed", "setup"])]
+    sweep: bool,
     /// The URMA device [default: WHARFAGE_DEVICE, else hardware, else soft0]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
@@ -79,115 +76,56 @@ struct Arguments {
     bench: bool,
 }
 
-/// One test at one size.
-#[derive(Clone, Copy)]
-struct Job {
-    test: Test,
-    size: usize,
-    batch: usize,
-    buffers: Buffers,
-    read_all: bool,
-}
-
 /// One side's part in moving this many messages.
 type Round = Box<dyn FnMut(u64) -> Result>;
 
-impl Job {
-    fn prepare(self, session: &mut Session) -> Result<Round> {
-        match self.test {
-            Test::QueueLat | Test::QueueBw => queue::prepare(self, session),
-            Test::RingBw => ring::prepare(self, session),
-            Test::TagLat | Test::TagBw => tagged::prepare(self, session),
-            _ => verbs::prepare(self, session),
+impl Arguments {
+    fn job(&self, test: Test, size: usize) -> Result<Job> {
+        let has_batches = !test.is_latency() && test != Test::RingBw;
+        let job = Job {
+            test,
+            size,
+            batch: if has_batches { self.batch.into() } else { 1 },
+            buffers: self.buffers.unwrap_or(Job::usual_buffers(test, size, self.shape)),
+            read_all: self.read_all,
+            shape: self.shape,
+        };
+        let is_one_sided = matches!(test.interface(), Interface::Write | Interface::Read);
+        if self.timing.sleep && (is_one_sided || !test.is_latency()) {
+            return Err(format!("{} has no side that sleeps between messages", job.name()).into());
         }
+        if job.is_varied() { varied::check(job).map(|()| job) } else { Ok(job) }
     }
 
-    fn name(self) -> String {
-        self.test.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
-    }
-
-    fn to_json(self) -> Value {
-        json!({"test": self.name(), "size": self.size, "batch": self.batch, "read_all": self.read_all,
-            "buffers": self.buffers.name()})
-    }
-
-    fn from_json(job: &Value) -> Option<Self> {
-        Some(Self {
-            test: Test::from_str(job["test"].as_str()?, false).ok()?,
-            size: job["size"].as_u64()? as usize,
-            batch: job["batch"].as_u64()? as usize,
-            buffers: Buffers::from_str(job["buffers"].as_str()?, false).ok()?,
-            read_all: job["read_all"].as_bool()?,
-        })
-    }
-}
-
-const ROUND_TIME: Duration = Duration::from_millis(100);
-const ROUNDS: usize = 5;
-
-/// The median time of one message, or of one there and back, in seconds.
-fn measure(job: Job, session: &mut Session) -> Result<f64> {
-    session.tell(job.to_json().to_string().as_bytes())?;
-    let mut round = job.prepare(session)?;
-    let mut time = |count: u64| -> Result<Duration> {
-        session.tell(&count.to_le_bytes())?;
-        session.hear()?;
-        let start = Instant::now();
-        round(count)?;
-        // The peer answers once it has received and checked everything.
-        session.tell(&[])?;
-        session.hear()?;
-        Ok(start.elapsed())
-    };
-    // Finding the count also warms up.
-    let mut count = job.batch as u64;
-    while time(count)? < ROUND_TIME || time(count)? < ROUND_TIME {
-        count *= 2;
-    }
-    let mut times = (0..ROUNDS).map(|_| time(count)).collect::<Result<Vec<_>>>()?;
-    session.tell(&[])?;
-    times.sort();
-    Ok(times[ROUNDS / 2].as_secs_f64() / count as f64)
-}
-
-fn serve(mut session: Session) -> Result {
-    while let Some(job) = session.hear_or_end()? {
-        let job = Job::from_json(&serde_json::from_slice(&job)?).ok_or("the peer sent no job")?;
-        let mut round = job.prepare(&mut session)?;
-        while let Ok(count) = session.hear()?.try_into() {
-            session.tell(&[])?;
-            // Memory that the other side writes is checked when it says that it has finished.
-            let passive = matches!(job.test, Test::WriteBw | Test::ReadLat | Test::ReadBw);
-            if passive {
-                session.hear()?;
-            }
-            round(u64::from_le_bytes(count))?;
-            if !passive {
-                session.hear()?;
-            }
-            session.tell(&[])?;
+    fn job_within_limits(&self, test: Test, size: usize, session: &Session) -> Result<Job> {
+        let job = self.job(test, size)?;
+        let limit = job.max_size(&session.context);
+        if size > limit {
+            return Err(format!("{} moves at most {limit} bytes at a time here", job.name()).into());
         }
+        Ok(job)
     }
-    Ok(())
 }
 
-fn report(job: Job, seconds: f64) -> Value {
-    let (latency, seconds) = match job.test {
-        Test::SendLat | Test::WriteLat | Test::QueueLat | Test::TagLat => (true, seconds / 2.0),
-        test => (test == Test::ReadLat, seconds),
-    };
-    let (rate, bytes) = (1.0 / seconds, job.size as f64 / seconds);
+fn report(job: Job, result: &Value) {
     print!("{:<10} {:>10} B  batch {:<4}", job.name(), job.size, job.batch);
-    if latency {
-        println!("{:>12.1} ns", seconds * 1e9);
-    } else {
-        println!("{:>12.6} M/s {:>9.3} GB/s", rate / 1e6, bytes / 1e9);
+    let columns = [
+        ("latency_ns", 1.0, 1, "ns"),
+        ("round_trip_ns", 1.0, 0, "ns a round trip"),
+        ("round_trip_p999_ns", 1.0, 0, "ns at p99.9"),
+        ("messages_per_s", 1e6, 6, "M/s"),
+        ("bytes_per_s", 1e9, 3, "GB/s"),
+        ("connect_ns", 1e3, 0, "µs to connect"),
+        ("idle_bytes", 1024.0, 0, "KiB for a new peer"),
+        ("used_bytes", 1024.0, 0, "KiB after traffic"),
+    ];
+    for (key, unit, decimals, name) in columns {
+        let is_shown = !(job.test.is_latency() && key.ends_with("_per_s"));
+        if let Some(value) = result[key].as_f64().filter(|_| is_shown) {
+            print!(" {:>11.decimals$} {name}", value / unit);
+        }
     }
-    let mut result = job.to_json();
-    result["latency_ns"] = json!(latency.then_some(seconds * 1e9));
-    result["messages_per_s"] = json!(rate);
-    result["bytes_per_s"] = json!(bytes);
-    result
+    println!();
 }
 
 fn run_jobs(arguments: &Arguments, mut session: Session) -> Result {
@@ -198,35 +136,39 @@ fn run_jobs(arguments: &Arguments, mut session: Session) -> Result {
         (false, _) => "hardware",
     };
     println!("device {} ({kind})", device.name());
-    let tests = arguments.test.as_ref().map_or(Test::value_variants(), std::slice::from_ref);
-    let sizes = match (arguments.size, arguments.test) {
-        (Some(size), _) => vec![size],
-        (None, Some(_)) => vec![64],
-        (None, None) => vec![8, 64, 4 << 10, 64 << 10, 1 << 20],
+    let run_job = |job, session: &mut Session| {
+        measure(job, arguments.timing, session).inspect(|result| report(job, result))
     };
-    let mut results = Vec::new();
-    for (&test, &size) in tests.iter().flat_map(|test| sizes.iter().map(move |size| (test, size))) {
-        let limits = session.context.limits();
-        let (limit, is_rate) = match test {
-            Test::SendLat | Test::SendBw => (limits.max_send, test == Test::SendBw),
-            Test::WriteLat | Test::WriteBw => (limits.max_write, test == Test::WriteBw),
-            Test::ReadLat | Test::ReadBw => (limits.max_read, test == Test::ReadBw),
-            Test::QueueLat | Test::QueueBw => (wharfage::queue::MAX_ITEM, test == Test::QueueBw),
-            Test::RingBw => (ring::MAX_SIZE, false),
-            Test::TagLat | Test::TagBw => (usize::MAX, test == Test::TagBw),
-        };
-        let batch = if is_rate { arguments.batch.into() } else { 1 };
-        let buffers = arguments.buffers.unwrap_or(Buffers::usual_for(size));
-        let job = Job { test, size, batch, buffers, read_all: arguments.read_all };
-        if size <= limit {
-            results.push(report(job, measure(job, &mut session)?));
-        } else if arguments.test.is_some() {
-            return Err(format!("{} moves at most {limit} bytes at a time here", job.name()).into());
+    let mut summary = match arguments.test {
+        Some(test) if arguments.sweep => {
+            let limit = arguments.job(test, 1)?.max_size(&session.context);
+            sweep::sweep(arguments.size.unwrap_or(sweep::DEFAULT_END).min(limit), |size| {
+                let result = measure(arguments.job(test, size)?, arguments.timing, &mut session)?;
+                Ok(result["bytes_per_s"].as_f64().ok_or("the test gives no rate")?)
+            })?
         }
-    }
+        Some(test) => {
+            let job = arguments.job_within_limits(test, arguments.size.unwrap_or(64), &session)?;
+            run_job(job, &mut session)?
+        }
+        None => {
+            let sizes =
+                arguments.size.map_or(vec![8, 64, 4 << 10, 64 << 10, 1 << 20], |it| vec![it]);
+            let mut results = Vec::new();
+            for &test in Test::value_variants() {
+                for &size in &sizes {
+                    if let Ok(job) = arguments.job_within_limits(test, size, &session) {
+                        results.push(run_job(job, &mut session)?);
+                    }
+                }
+            }
+            if results.is_empty() {
+                return Err("no test takes those options together".into());
+            }
+            json!({"results": results})
+        }
+    };
     if arguments.json {
-        let mut summary =
-            if arguments.test.is_some() { results.remove(0) } else { json!({"results": results}) };
         summary["device"] = json!(device.name());
         println!("{summary}");
     }
@@ -234,6 +176,9 @@ fn run_jobs(arguments: &Arguments, mut session: Session) -> Result {
 }
 
 fn run(arguments: &Arguments) -> Result {
+    // Many peers in one process need more descriptors than the usual 1,024.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let device = arguments.device.as_deref().map_or_else(Device::preferred, Device::named)?;
     let (mut network, mut peer) = (Network::from_env()?, Command::new(std::env::current_exe()?));
     if arguments.tcp && network.is_none() {

@@ -98,4 +98,13 @@ impl Session {
         self.tell(bytes)?;
         self.hear()
     }
+
+    /// Does the follower's `work`, and hears that the leader has finished: first, if `is_passive`.
+    pub fn follow(&mut self, is_passive: bool, work: impl FnOnce() -> Result) -> Result {
+        if is_passive {
+            self.hear().and_then(|_| work())
+        } else {
+            work().and_then(|()| self.hear().map(drop))
+        }
+    }
 }
