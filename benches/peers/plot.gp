@@ -1,0 +1,22 @@
+# Rate and latency against size: gnuplot -c plot.gp sizes.tsv > plot.svg
+data = ARG1
+set terminal svg size 920,400 font "sans-serif,13" background "white" noenhanced
+set datafile separator tab
+set multiplot layout 1,2
+set logscale xy
+set grid linecolor "#dddddd" linetype 1
+set xlabel "Bytes in a tagged message"
+set xtics ("8" 8, "128" 128, "2 Ki" 2048, "32 Ki" 32768, "512 Ki" 524288, "8 Mi" 8388608)
+set xrange [6:11e6]
+set format y "%g"
+set key top left reverse Left
+
+names = "wharfage borrowed UCX libfabric"
+colours = "#0072b2 #56b4e9 #d55e00 #009e73"
+label(i) = i == 2 ? "wharfage, from slices" : word(names, i)
+do for [panel in "rate latency"] {
+    set title (panel eq "rate" ? "Rate, GB/s (higher is better)" : "One-way latency, µs (lower is better)")
+    plot for [i = 1:4] data using "size":(column(panel." ".word(names, i))) with linespoints \
+        linewidth 2 linecolor rgb word(colours, i) pointtype 2 * i + 3 pointsize 0.5 title label(i)
+}
+unset multiplot

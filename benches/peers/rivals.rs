@@ -1,0 +1,125 @@
+//! The peers, each at every setting that is worth trying.
+
+use crate::programs::Program;
+use crate::row::{Entrant, Unit};
+
+/// The first two only make it start sooner.
+const COMMON: &str =
+    "UCX_MODULES=cma UCX_MEM_MMAP_HOOK_MODE=reloc UCX_NET_DEVICES=lo UCX_TLS=posix,self";
+
+/// A name, and what it adds to [`COMMON`].
+type Tuning = (&'static str, &'static str);
+
+const PLAIN: Tuning = ("posix", "");
+const SMALL: &[Tuning] =
+    &[PLAIN, ("old protocols", "UCX_PROTO_ENABLE=n"), ("long FIFO", "UCX_POSIX_FIFO_SIZE=4096")];
+/// Segments of 64 KiB or more look faster in `ucx_perftest`, but the messages arrive damaged.
+const LARGE: &[Tuning] = &[
+    PLAIN,
+    ("cma", "UCX_TLS=posix,cma,self"),
+    ("cma, huge pages", "UCX_TLS=posix,cma,self UCX_ALLOC_PRIO=thp,mmap,heap"),
+    ("eager", "UCX_RNDV_THRESH=inf"),
+    (
+        "eager, 32 KiB segments",
+        "UCX_RNDV_THRESH=inf UCX_POSIX_SEG_SIZE=33024 UCX_POSIX_FIFO_SIZE=16",
+    ),
+];
+const TCP: &[Tuning] = &[
+    ("tcp", "UCX_TLS=tcp"),
+    ("1 MiB segments", "UCX_TLS=tcp UCX_TCP_TX_SEG_SIZE=1M UCX_TCP_RX_SEG_SIZE=1M"),
+];
+
+/// A test of UCX, which both `ucx_perftest` and our driver run where they have it.
+struct Ucx {
+    perftest: Option<&'static str>,
+    driver: Option<&'static str>,
+    tunings: &'static [Tuning],
+    /// A guess at the time of a message, from which `ucx_perftest` gets its count.
+    nanoseconds: usize,
+}
+
+impl Ucx {
+    fn entrants(&self, size: usize, pointer: &str) -> Vec<Entrant> {
+        let count = (120_000_000 / self.nanoseconds).max(16);
+        let mut entrants = Vec::new();
+        for (tuning, settings) in self.tunings {
+            let settings = format!("{COMMON} {settings}");
+            let perftest = self.perftest.map(|test| {
+                let arguments = format!("-t {test} -s {size} -n {count} -w {}", count / 4);
+                (String::from(*tuning), Program::Perftest { settings: settings.clone(), arguments })
+            });
+            let driver = self.driver.map(|test| {
+                let arguments = format!("{test} {size}");
+                (format!("{tuning}; driver"), Program::Driver { name: "ucx", settings, arguments })
+            });
+            for (setting, program) in perftest.into_iter().chain(driver) {
+                entrants.push(Entrant { setting, ..Entrant::new("UCX", program, pointer) });
+            }
+        }
+        entrants
+    }
+}
+
+fn ucx_on_one_host(
+    perftest: Option<&'static str>,
+    driver: Option<&'static str>,
+    size: usize,
+    unit: Unit,
+) -> Vec<Entrant> {
+    let tunings = if size <= 2048 { SMALL } else { LARGE };
+    let nanoseconds = if unit.less_is_better() { 800 + size / 3 } else { 100 + size / 10 };
+    Ucx { perftest, driver, tunings, nanoseconds }.entrants(size, unit.key())
+}
+
+/// Its default beside copies through shared memory in place of `process_vm_readv`.
+fn libfabric(test: &str, size: usize, pointer: &str, tries_copies: bool) -> Vec<Entrant> {
+    let tunings = [("", ""), ("no cma", "FI_SHM_DISABLE_CMA=1")];
+    let entrant = |&(setting, settings): &Tuning| {
+        let (settings, arguments) = (settings.into(), format!("{test} {size}"));
+        let program = Program::Driver { name: "libfabric", settings, arguments };
+        Entrant { setting: setting.into(), ..Entrant::new("libfabric", program, pointer) }
+    };
+    tunings[..1 + usize::from(tries_copies)].iter().map(entrant).collect()
+}
+
+/// `tag_bw`, `tag_lat` or `tag_rewrite`.
+pub fn tagged(test: &'static str, size: usize, unit: Unit) -> Vec<Entrant> {
+    let perftest = Some(test).filter(|&test| test != "tag_rewrite");
+    let ucx = ucx_on_one_host(perftest, Some(test), size, unit);
+    [ucx, libfabric(test, size, unit.key(), size > 4096)].concat()
+}
+
+pub fn matching(case: &'static str, entries: usize) -> Vec<Entrant> {
+    let ucx = Ucx { perftest: None, driver: Some(case), tunings: &SMALL[..2], nanoseconds: 1 };
+    let pointer = format!("/{case}");
+    [ucx.entrants(entries, &pointer), libfabric(case, entries, &pointer, false)].concat()
+}
+
+pub fn stream(size: usize) -> Vec<Entrant> {
+    let copying = ucx_on_one_host(Some("stream_bw"), None, size, Unit::Rate);
+    // Like our reader, this receive lends the bytes where they are.
+    let mut lending = ucx_on_one_host(Some("stream_bw -r recv_data"), None, size, Unit::Rate);
+    lending.iter_mut().for_each(|entrant| entrant.setting += ", in place");
+    [copying, lending].concat()
+}
+
+pub fn one_sided(reads: bool, size: usize) -> Vec<Entrant> {
+    let (perftest, driver) = if reads { ("ucp_get -O 64", "get") } else { ("ucp_put_bw", "put") };
+    let (perftest, driver, nanoseconds) = (Some(perftest), Some(driver), 80 + size / 30);
+    Ucx { perftest, driver, tunings: &[PLAIN], nanoseconds }.entrants(size, Unit::Rate.key())
+}
+
+pub fn tcp(test: &'static str, size: usize, unit: Unit) -> Vec<Entrant> {
+    let nanoseconds = if unit.less_is_better() { 12_000 } else { 3000 } + size / 3;
+    Ucx { perftest: Some(test), driver: Some(test), tunings: TCP, nanoseconds }
+        .entrants(size, unit.key())
+}
+
+pub fn iceoryx2(test: &str, unit: Unit) -> [Entrant; 1] {
+    let (settings, arguments) = ("IOX2_LOG_LEVEL=error".into(), test.into());
+    [Entrant::new(
+        "iceoryx2",
+        Program::Driver { name: "iceoryx2", settings, arguments },
+        unit.key(),
+    )]
+}
