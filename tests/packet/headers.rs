@@ -1,14 +1,13 @@
 //! What rules and RSS see of a frame.
 
-mod packet_support;
-
 use std::net::SocketAddr;
 
-use packet_support::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use wharfage::packet::{FlowKey, LinkType, Match, RssFields};
+
+use crate::packet_support::*;
 
 const PORTS: Option<(u16, u16)> = Some((1000, 2000));
 

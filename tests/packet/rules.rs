@@ -1,15 +1,14 @@
 //! Rules and pipes: what is refused, what is counted, and agreement with a plain reference.
 
-mod packet_support;
-
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use packet_support::*;
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
 use wharfage::packet::{Action, Counters, Error, FlowPipe, LinkType, Match, RssFields};
+
+use crate::packet_support::*;
 
 const ARP: u16 = 0x0806;
 const ICMP: u8 = 1;

@@ -1,14 +1,13 @@
 //! Captures as people have them, broken ones too, and the pcapng writer.
 
-mod packet_support;
-
 use std::io::{self, Cursor, Read};
 
-use packet_support::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use wharfage::packet::{Error, Frame, LinkType, MAX_FRAME_LEN, PcapngWriter, Port};
+
+use crate::packet_support::*;
 
 fn read(capture: &[u8]) -> (Vec<Kept>, Result<(), Error>) {
     read_all(Cursor::new(capture.to_vec()))

@@ -2,16 +2,15 @@
 //!
 //! A broken deadline or a deadlock shows as a test that never ends.
 
-mod packet_support;
-
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::thread;
 use std::time::Duration;
 
-use packet_support::*;
 use wharfage::packet::{Action, Error, FlowPipe, Match, Port, RxQueue};
+
+use crate::packet_support::*;
 
 /// Many times what a queue holds.
 const MANY: u64 = 200_000;
@@ -190,18 +189,11 @@ fn a_named_pipe_opens_before_its_writer() {
 
 #[test]
 fn a_dash_is_standard_input() {
-    const IN_CHILD: &str = "WHARFAGE_TEST_READS_STDIN";
-    if std::env::var_os(IN_CHILD).is_some() {
+    let Some(mut child) = crate::this_test_alone() else {
         let queue = catch_all(&Port::open_capture("-").unwrap());
         return println!("got {:?}", numbers_by_queue(&mut [queue]));
-    }
-    let mut child = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "a_dash_is_standard_input", "--nocapture"])
-        .env(IN_CHILD, "1")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
+    };
+    let mut child = child.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(&gzip(&pcap_of([udp4(1, 1), udp4(2, 2)]))).unwrap();
     let output = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
     assert!(output.contains("got [[1, 2]]"), "{output}");

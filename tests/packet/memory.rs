@@ -1,15 +1,12 @@
 //! Once running, a port allocates nothing and holds no more memory, however long its source.
 
-#[path = "support/counting.rs"]
-mod counting;
-mod packet_support;
-
 use std::io::{self, Cursor, Read};
 use std::sync::atomic::Ordering::Relaxed;
 
-use counting::{ALLOCATIONS, LIVE_BYTES};
-use packet_support::*;
 use wharfage::packet::{Action, FlowPipe, MAX_FRAME_LEN, Match, PcapngWriter, Port, RxQueue};
+
+use crate::counting::{ALLOCATIONS, LIVE_BYTES};
+use crate::packet_support::*;
 
 /// Reads as a capture whose bytes from `repeat_from` on go round for ever.
 struct Endless {
@@ -49,9 +46,14 @@ fn steady_state(capture: Vec<u8>, repeat_from: u64) -> (usize, usize) {
     (after.0 - before.0, after.1.saturating_sub(before.1))
 }
 
-// One test, since the counters are the whole process's.
 #[test]
 fn a_running_port_allocates_nothing_and_its_memory_is_flat() {
+    // The counters are the whole process's.
+    if let Some(mut child) = crate::this_test_alone() {
+        let output = child.output().unwrap();
+        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        return assert!(output.status.success() && text.contains("1 passed"), "{text}");
+    }
     let mut frames: Vec<_> = (0..10_000).map(|port| udp4(port, 9)).collect();
     frames.push(vec![0; MAX_FRAME_LEN]);
     let (pcap, pcapng) = (pcap_of(&frames), pcapng_of(&frames));
