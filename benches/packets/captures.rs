@@ -1,15 +1,18 @@
-//! Times the steering of captures, in turn with libpcap where that can do the same job.
+//! Times the steering of captures, in turn with libpcap and with the limits.
 
 use std::io::{Cursor, Write};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use wharfage::packet::{Action, FlowPipe, Port, RxQueue};
 
-use crate::cases::{CASES, Case, Container};
+use crate::cases::{CASES, Case, Consumer, Container};
+use crate::ingest::Ingest;
 use crate::libpcap::Libpcap;
-use crate::{Options, Outcome, Tally, median, support};
+use crate::report::{self, Peer, Samples};
+use crate::{Options, Outcome, Tally, limits, support};
 
 /// Installs the rules, and returns the job of receiving all that they match.
 fn steer(case: &Case, port: Port) -> Outcome<impl FnOnce() -> Outcome<Tally>> {
@@ -20,8 +23,8 @@ fn steer(case: &Case, port: Port) -> Outcome<impl FnOnce() -> Outcome<Tally>> {
     for rule in case.rules() {
         root.add(0, rule, action.clone())?;
     }
+    let mut tally = case.tally();
     Ok(move || {
-        let mut tally = Tally::default();
         while let Some(burst) = RxQueue::recv_any(&mut queues)? {
             burst.iter().for_each(|frame| tally.add(frame.data));
         }
@@ -29,61 +32,82 @@ fn steer(case: &Case, port: Port) -> Outcome<impl FnOnce() -> Outcome<Tally>> {
     })
 }
 
-fn measure(case: &Case, options: &Options, libpcap: Option<&Libpcap>) -> Outcome<Value> {
-    let (capture, frames, expected) = case.capture(options.megabytes * 1_000_000);
-    let capture = Arc::<[u8]>::from(capture);
-    let mut file = tempfile::NamedTempFile::new()?;
-    file.write_all(&capture)?;
-    let rate = |who: &str, job: Box<dyn FnOnce() -> Outcome<Tally> + '_>| -> Outcome<f64> {
+/// A capture in a file and in memory, and what matches in it.
+struct Job<'a> {
+    case: &'a Case,
+    file: &'a Path,
+    bytes: Arc<[u8]>,
+    frames: usize,
+    expected: Tally,
+}
+
+impl Job<'_> {
+    fn rate(&self, work: impl FnOnce() -> Outcome<()>) -> Outcome<f64> {
         let start = Instant::now();
-        let tally = job()?;
-        let seconds = start.elapsed().as_secs_f64();
-        if tally != expected {
-            return Err(format!("{}: {who} saw {tally:?}, not {expected:?}", case.name).into());
-        }
-        Ok(frames as f64 / seconds)
-    };
-
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for _ in 0..options.runs {
-        let port = match case.container {
-            Container::Reader => Port::from_reader(Cursor::new(Arc::clone(&capture))),
-            _ => Port::open_capture(file.path())?,
-        };
-        ours.push(rate("wharfage", Box::new(steer(case, port)?))?);
-        if let Some((libpcap, filter)) = libpcap.zip(case.filter) {
-            theirs.push(rate("libpcap", Box::new(|| libpcap.filter(file.path(), filter)))?);
-        }
+        work()?;
+        Ok(self.frames as f64 / start.elapsed().as_secs_f64())
     }
-    let ratio = median(ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect());
-    let (ours, theirs) = (median(ours), median(theirs));
 
-    let millions = |rate: Option<f64>| rate.map(|rate| format!("{:.1}", rate / 1e6));
-    let absent = if case.filter.is_some() { "missing" } else { "-" };
-    println!(
-        "{:<22} {:>10} {:>14} {:>13} {:>6}",
-        case.name,
-        frames,
-        millions(ours).unwrap_or_default(),
-        millions(theirs).unwrap_or(absent.into()),
-        ratio.map_or("-".into(), |ratio| format!("{ratio:.2}")),
-    );
-    Ok(json!({
-        "frames": frames,
-        "matched": expected.frames,
-        "frames_per_s": ours,
-        "libpcap_frames_per_s": theirs,
-        "ratio": ratio,
-    }))
+    fn checked_rate(&self, who: &str, work: impl FnOnce() -> Outcome<Tally>) -> Outcome<f64> {
+        let (name, expected) = (self.case.name, self.expected);
+        self.rate(|| match work()? {
+            tally if tally == expected => Ok(()),
+            tally => Err(format!("{name}: {who} saw {tally:?}, not {expected:?}").into()),
+        })
+    }
+
+    fn port_rate(&self) -> Outcome<f64> {
+        let port = match self.case.container {
+            Container::Reader => Port::from_reader(Cursor::new(Arc::clone(&self.bytes))),
+            _ => Port::open_capture(self.file)?,
+        };
+        self.checked_rate("wharfage", steer(self.case, port)?)
+    }
+
+    fn measure(&self, runs: u32, libpcap: Option<&Libpcap>) -> Outcome<Value> {
+        let (case, file) = (self.case, self.file);
+        let (ingest, saves) = match case.consumer {
+            Consumer::Ingest { saves } => (Some(Ingest::build()?), saves),
+            _ => (None, false),
+        };
+        let mut ours = Samples::default();
+        let [mut pcap, mut mmap, mut inflate] = ["libpcap", "mmap", "inflate"].map(Peer::new);
+        for _ in 0..runs {
+            let folder = tempfile::tempdir()?;
+            let output = |name| saves.then(|| folder.path().join(name));
+            ours.0.push(match &ingest {
+                Some(ingest) => self.rate(|| ingest.run(file, output("ours"), self.expected))?,
+                None => self.port_rate()?,
+            });
+            if let Some((libpcap, filter)) = libpcap.zip(case.filter) {
+                let work = || libpcap.filter(file, filter, output("theirs"), case.tally());
+                pcap.rates.0.push(self.checked_rate(pcap.name, work)?);
+            }
+            if case.has_mapped_filter {
+                let work = || limits::filter_mapped(file, case.tally());
+                mmap.rates.0.push(self.checked_rate(mmap.name, work)?);
+            }
+            if case.container == Container::Gzip {
+                inflate.rates.0.push(self.rate(|| limits::inflate(file))?);
+            }
+        }
+        let limits = [mmap, inflate].into_iter().filter(|limit| !limit.rates.0.is_empty());
+        let peers: Vec<_> = case.filter.map(|_| pcap).into_iter().chain(limits).collect();
+        let mut row = report::row(case.name, &ours, &peers);
+        row["frames"] = self.frames.into();
+        row["matched"] = self.expected.frames.into();
+        Ok(row)
+    }
 }
 
 pub fn run(options: &Options, results: &mut Map<String, Value>) -> Outcome<()> {
     let libpcap = Libpcap::load();
-    println!("{:<22} {:>10} wharfage, Mpps libpcap, Mpps  ratio", "case", "frames");
-    for case in &CASES {
-        if options.wants(case.name) {
-            results.insert(case.name.into(), measure(case, options, libpcap.as_ref())?);
-        }
+    for case in CASES.iter().filter(|case| options.wants(case.name)) {
+        let (bytes, frames, expected) = case.capture(options.megabytes * 1_000_000);
+        let mut file = tempfile::NamedTempFile::new()?;
+        file.write_all(&bytes)?;
+        let job = Job { case, file: file.path(), bytes: bytes.into(), frames, expected };
+        results.insert(case.name.into(), job.measure(options.runs, libpcap.as_ref())?);
     }
     for few in ["rules_10", "all_match_rules_10"] {
         let many = format!("{few}000");

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr;
 
 use libloading::Library;
@@ -12,7 +12,7 @@ use crate::{Outcome, Tally};
 const NETMASK_UNKNOWN: u32 = u32::MAX;
 
 type Handle = *mut c_void;
-type Callback = extern "C" fn(*mut Tally, *const RecordHeader, *const u8);
+type Callback = unsafe extern "C" fn(*mut c_void, *const RecordHeader, *const u8);
 
 /// `struct pcap_pkthdr`.
 #[repr(C)]
@@ -29,10 +29,22 @@ struct Program {
     instructions: *mut c_void,
 }
 
-extern "C" fn on_frame(tally: *mut Tally, header: *const RecordHeader, data: *const u8) {
-    // SAFETY: libpcap passes back the tally that `filter` lent it, with a valid header and that
+struct Consumer {
+    tally: Tally,
+    /// `pcap_dump`, and the file that it writes to.
+    saver: Option<(Callback, *mut c_void)>,
+}
+
+unsafe extern "C" fn on_frame(consumer: *mut c_void, header: *const RecordHeader, data: *const u8) {
+    // SAFETY: libpcap passes back the consumer that `filter` lent it, with a valid header and that
     // header's number of captured bytes.
-    unsafe { (*tally).add(std::slice::from_raw_parts(data, (*header).captured_len as usize)) }
+    unsafe {
+        let Consumer { tally, saver } = &mut *consumer.cast();
+        tally.add(std::slice::from_raw_parts(data, (*header).captured_len as usize));
+        if let Some((dump, file)) = *saver {
+            dump(file, header, data);
+        }
+    }
 }
 
 pub struct Libpcap(Library);
@@ -46,13 +58,19 @@ impl Libpcap {
             .map(Self)
     }
 
-    /// Tallies the frames of a capture that pass a filter expression.
-    pub fn filter(&self, capture: &Path, expression: &str) -> Outcome<Tally> {
+    /// Tallies the frames of a capture that pass a filter expression, and saves them in `output`.
+    pub fn filter(
+        &self,
+        capture: &Path,
+        expression: &str,
+        output: Option<PathBuf>,
+        tally: Tally,
+    ) -> Outcome<Tally> {
         let (path, expression) =
             (CString::new(capture.as_os_str().as_bytes())?, CString::new(expression)?);
         let mut message = [0; 256];
         let mut program = Program { len: 0, instructions: ptr::null_mut() };
-        let mut tally = Tally::default();
+        let output = output.map(|it| CString::new(it.as_os_str().as_bytes())).transpose()?;
         // SAFETY: the signatures are those of pcap.h, `message` has PCAP_ERRBUF_SIZE bytes, every
         // pointer outlives its call, and the handle is used only between its open and its close.
         unsafe {
@@ -70,13 +88,18 @@ impl Libpcap {
                 .0
                 .get::<unsafe extern "C" fn(Handle, *mut Program) -> c_int>("pcap_setfilter")?;
             let run =
-                self.0.get::<unsafe extern "C" fn(Handle, c_int, Callback, *mut Tally) -> c_int>(
+                self.0.get::<unsafe extern "C" fn(Handle, c_int, Callback, *mut c_void) -> c_int>(
                     "pcap_loop",
                 )?;
             let last_error =
                 self.0.get::<unsafe extern "C" fn(Handle) -> *const c_char>("pcap_geterr")?;
             let free = self.0.get::<unsafe extern "C" fn(*mut Program)>("pcap_freecode")?;
             let close = self.0.get::<unsafe extern "C" fn(Handle)>("pcap_close")?;
+            let create = self.0.get::<unsafe extern "C" fn(Handle, *const c_char) -> *mut c_void>(
+                "pcap_dump_open",
+            )?;
+            let dump = *self.0.get::<Callback>("pcap_dump")?;
+            let finish = self.0.get::<unsafe extern "C" fn(*mut c_void)>("pcap_dump_close")?;
             let failure =
                 |message| format!("libpcap: {}", CStr::from_ptr(message).to_string_lossy());
 
@@ -84,12 +107,18 @@ impl Libpcap {
             if handle.is_null() {
                 return Err(failure(message.as_ptr()).into());
             }
-            let succeeded = compile(handle, &mut program, expression.as_ptr(), 1, NETMASK_UNKNOWN)
-                == 0
+            let file = output.map(|path| create(handle, path.as_ptr()));
+            let mut consumer = Consumer { tally, saver: file.map(|file| (dump, file)) };
+            let succeeded = file != Some(ptr::null_mut())
+                && compile(handle, &mut program, expression.as_ptr(), 1, NETMASK_UNKNOWN) == 0
                 && set_filter(handle, &mut program) == 0
-                && run(handle, -1, on_frame, &mut tally) == 0;
-            let outcome =
-                if succeeded { Ok(tally) } else { Err(failure(last_error(handle)).into()) };
+                && run(handle, -1, on_frame, (&raw mut consumer).cast()) == 0;
+            let outcome = if succeeded {
+                Ok(consumer.tally)
+            } else {
+                Err(failure(last_error(handle)).into())
+            };
+            file.filter(|file| !file.is_null()).inspect(|&file| finish(file));
             free(&mut program);
             close(handle);
             outcome

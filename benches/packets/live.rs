@@ -1,14 +1,16 @@
-//! Times each back end on a flooded link, in turn with `recvmmsg`.
+//! Times each back end on a flooded link, in turn with `recvmmsg` and a bare AF_XDP receiver.
 
 use std::time::{Duration, Instant};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use wharfage::packet::{Action, FlowPipe, Match, Port, RxQueue};
 
+use crate::af_xdp::{self, AfXdp};
+use crate::report::{self, Peer, Samples};
 use crate::sender::FILLING;
 use crate::sockets::Recvmmsg;
 use crate::veth::Veth;
-use crate::{Options, Outcome, Tally, WANTED_PORT, lab, median};
+use crate::{Options, Outcome, Tally, WANTED_PORT, lab};
 
 pub const CASES: [&str; 3] = ["socket", "xdp", "doca"];
 
@@ -24,8 +26,11 @@ struct Link<'a> {
 }
 
 impl Link<'_> {
-    /// The frames a second that repeated calls of `receive` get.
-    fn rate(&self, mut receive: impl FnMut(&mut Tally) -> Outcome<()>) -> Outcome<f64> {
+    /// The frames a second that repeated calls of `receive` get, and that were sent, if known.
+    fn rate(
+        &self,
+        mut receive: impl FnMut(&mut Tally) -> Outcome<()>,
+    ) -> Outcome<(f64, Option<f64>)> {
         let mut span = |time: Duration, enough: u64| -> Outcome<f64> {
             let (mut tally, start) = (Tally::default(), Instant::now());
             while start.elapsed() < time && tally.frames < enough {
@@ -35,7 +40,7 @@ impl Link<'_> {
                 let fix = "run this benchmark with `--send ADDRESS` on another host";
                 return Err(format!("no frames came on {}: {fix}", self.interface).into());
             }
-            if tally.last_bytes != tally.frames * u64::from(FILLING) {
+            if tally.sum != tally.frames * u64::from(FILLING) {
                 return Err("some frames are not the sender's".into());
             }
             Ok(tally.frames as f64 / start.elapsed().as_secs_f64())
@@ -46,13 +51,13 @@ impl Link<'_> {
             span(self.time, u64::MAX)
         };
         match &self.veth {
-            Some(veth) => veth.flooded(measure),
-            None => measure(),
+            Some(veth) => veth.flooded(measure).map(|(rate, sent)| (rate, Some(sent))),
+            None => Ok((measure()?, None)),
         }
     }
 
     /// Also returns the share of the frames that the port lost.
-    fn port_rate(&self, backend: &str) -> Outcome<(f64, f64)> {
+    fn port_rate(&self, backend: &str) -> Outcome<((f64, Option<f64>), f64)> {
         let port = Port::builder(self.interface).backend(backend.parse()?).open()?;
         let mut queue = RxQueue::new(&port)?;
         let wanted = Match::any().protocol(17).dst_port(WANTED_PORT);
@@ -67,27 +72,42 @@ impl Link<'_> {
     }
 
     fn measure(&self, backend: &str, runs: u32) -> Outcome<Value> {
-        let mut samples = Vec::new();
+        let [mut ours, mut lost] = [(); 2].map(|()| Samples::default());
+        let [mut recvmmsg, mut generator] = ["recvmmsg", "generator"].map(Peer::new);
+        // It takes every frame of one queue, which only a link of our own can spare.
+        let fits = |veth: &Veth| backend == "xdp" && veth.frame_len <= af_xdp::LONGEST_FRAME;
+        let settings =
+            af_xdp::SETTINGS.into_iter().filter(|_| self.veth.as_ref().is_some_and(fits));
+        let mut bare: Vec<_> = settings
+            .map(|it| (it, Peer { setting: Some(it.to_string()), ..Peer::new("af_xdp") }))
+            .collect();
         for _ in 0..runs {
-            let (ours, lost) = self.port_rate(backend)?;
+            let ((rate, sent), share) = self.port_rate(backend)?;
+            ours.0.push(rate);
+            lost.0.push(share);
+            generator.rates.0.extend(sent);
+            for (setting, peer) in &mut bare {
+                let mut socket = AfXdp::open(self.interface, *setting, RECEIVE_WAIT)?;
+                peer.rates.0.push(self.rate(|tally| socket.receive(tally))?.0);
+            }
             let mut socket = Recvmmsg::open(RECEIVE_WAIT)?;
-            let theirs = self.rate(|tally| socket.receive(tally))?;
-            samples.push([ours, lost, theirs, ours / theirs]);
+            recvmmsg.rates.0.push(self.rate(|tally| socket.receive(tally))?.0);
         }
-        let [ours, lost, theirs, ratio] = [0, 1, 2, 3].map(|at| {
-            median(samples.iter().map(|sample| sample[at]).collect()).unwrap_or_default()
-        });
-        let (millions, percent) = ([ours / 1e6, theirs / 1e6], lost * 100.0);
-        println!(
-            "{backend:<22} {percent:>10.1} {:>14.2} {:>14.2} {ratio:>6.2}",
-            millions[0], millions[1]
-        );
-        Ok(json!({
-            "frames_per_s": ours,
-            "lost_share": lost,
-            "recvmmsg_frames_per_s": theirs,
-            "ratio": ratio,
-        }))
+        for (setting, peer) in &bare {
+            eprintln!(
+                "{setting}: {:.2?}",
+                peer.rates.0.iter().map(|it| it / 1e6).collect::<Vec<_>>()
+            );
+        } //DEBUG
+        let rate = |peer: &Peer| peer.rates.median().unwrap_or_default() as u64;
+        let best = bare.into_iter().map(|(_, peer)| peer).max_by_key(rate);
+        let generator = self.veth.as_ref().map(|_| generator);
+        let peers: Vec<_> = [Some(recvmmsg), best, generator].into_iter().flatten().collect();
+        let mut row = report::row(backend, &ours, &peers);
+        let lost = lost.median().unwrap_or_default();
+        println!("{backend} lost {:.1}% of the frames that reached it", lost * 100.0);
+        row["lost_share"] = lost.into();
+        Ok(row)
     }
 }
 
@@ -116,7 +136,6 @@ pub fn run(options: &Options, results: &mut Map<String, Value>) -> Outcome<()> {
     let interface = options.iface.as_deref().unwrap_or(lab::NEAR);
     let link =
         Link { interface, veth, time: options.seconds.unwrap_or(Duration::from_millis(500)) };
-    println!("{:<22} {:>10} wharfage, Mpps recvmmsg, Mpps  ratio", "back end", "lost, %");
     for backend in backends {
         results.insert(backend.into(), link.measure(backend, options.runs)?);
     }

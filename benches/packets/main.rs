@@ -1,11 +1,19 @@
 //! Times ports on captures and on interfaces, each in turn with a peer.
 
+mod adding;
+mod af_xdp;
 mod captures;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/support/cargo.rs"]
+mod cargo;
 mod cases;
+mod ingest;
 #[path = "../../tests/packet_support/lab.rs"]
 mod lab;
 mod libpcap;
+mod limits;
 mod live;
+mod report;
 mod sender;
 mod sockets;
 #[path = "../../tests/packet_support/mod.rs"]
@@ -29,7 +37,7 @@ const WANTED_PORT: u16 = 4791;
 #[derive(Parser)]
 struct Options {
     /// The cases to run; if none is named, all that can run here.
-    #[arg(value_parser = CASES.iter().map(|case| case.name).chain(live::CASES).collect::<Vec<_>>())]
+    #[arg(value_parser = CASES.iter().map(|case| case.name).chain([adding::CASE]).chain(live::CASES).collect::<Vec<_>>())]
     cases: Vec<String>,
     /// The size of each capture, before compression.
     #[arg(long, default_value_t = 160)]
@@ -79,20 +87,24 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 struct Tally {
     frames: u64,
     bytes: u64,
-    last_bytes: u64,
+    /// Of the last byte of each frame, or of all its words.
+    sum: u64,
+    reads_all: bool,
 }
 
 impl Tally {
+    #[inline]
     fn add(&mut self, frame: &[u8]) {
         self.frames += 1;
         self.bytes += frame.len() as u64;
-        self.last_bytes += u64::from(frame.last().copied().unwrap_or(0));
+        self.sum = self.sum.wrapping_add(if self.reads_all {
+            let (words, rest) = frame.as_chunks();
+            let rest = rest.iter().map(|&byte| u64::from(byte));
+            words.iter().copied().map(u64::from_le_bytes).chain(rest).fold(0, u64::wrapping_add)
+        } else {
+            frame.last().copied().unwrap_or(0).into()
+        });
     }
-}
-
-fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied()
 }
 
 fn run(options: &Options) -> Outcome<()> {
@@ -100,14 +112,17 @@ fn run(options: &Options) -> Outcome<()> {
     if let Some(to) = options.send {
         results.insert("send".into(), sender::run(to, options)?);
     } else {
-        if options.iface.is_none() && CASES.iter().any(|case| options.wants(case.name)) {
+        report::print_heading();
+        if options.iface.is_none() {
             captures::run(options, &mut results)?;
+            if options.wants(adding::CASE) {
+                results.insert(adding::CASE.into(), adding::run(options.runs)?);
+            }
         }
         live::run(options, &mut results)?;
     }
     if options.json {
-        let libpcap = if libpcap::Libpcap::load().is_some() { "loaded" } else { "missing" };
-        println!("{}", json!({ "libpcap": libpcap, "cases": results }));
+        println!("{}", json!({ "cases": results }));
     }
     Ok(())
 }

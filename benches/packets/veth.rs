@@ -3,6 +3,7 @@
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::Instant;
 
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -13,7 +14,7 @@ use crate::sender::Sender;
 
 pub struct Veth {
     lab: Lab,
-    frame_len: usize,
+    pub frame_len: usize,
     sending_cpu: CpuSet,
     receiving_cpu: CpuSet,
 }
@@ -45,8 +46,8 @@ impl Veth {
         Ok(Self { lab, frame_len, sending_cpu, receiving_cpu })
     }
 
-    /// Runs `work` while the link is flooded.
-    pub fn flooded<T>(&self, work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    /// Runs `work` while the link is flooded. Also returns how many frames a second were sent.
+    pub fn flooded<T>(&self, work: impl FnOnce() -> Outcome<T>) -> Outcome<(T, f64)> {
         let is_done = AtomicBool::new(false);
         let flood = || {
             self.lab.far.enter();
@@ -55,10 +56,11 @@ impl Veth {
         };
         self.pin_kernel_thread()?;
         thread::scope(|scope| {
-            let sender = scope.spawn(flood);
+            let (start, sender) = (Instant::now(), scope.spawn(flood));
             let outcome = work();
             is_done.store(true, Relaxed);
-            sender.join().expect("it cannot panic").and(outcome)
+            let sent = sender.join().expect("it cannot panic")?;
+            Ok((outcome?, sent as f64 / start.elapsed().as_secs_f64()))
         })
     }
 
