@@ -66,9 +66,14 @@ fn halves<T: ?Sized>(value: &T) -> [u32; 2] {
     zerocopy::transmute!(ptr::from_ref(value).cast::<u8>().expose_provenance() as u64)
 }
 
-/// Attaches `return bpf_redirect_map(&sockets, ctx->rx_queue_index, XDP_PASS)` in the driver.
+fn index_of(interface: &str) -> rustix::io::Result<u32> {
+    netdevice::name_to_index(net::socket(AddressFamily::INET, SocketType::DGRAM, None)?, interface)
+}
+
+/// Attaches `return bpf_redirect_map(&sockets, ctx->rx_queue_index, XDP_DROP)` in the driver.
 /// Returns the map and the attachment.
-fn attach(interface: u32) -> io::Result<[OwnedFd; 2]> {
+pub fn attach(interface: &str) -> io::Result<[OwnedFd; 2]> {
+    let interface = index_of(interface)?;
     let instruction = |code: u64, to: u64, from: u64, offset: u64, constant: i32| {
         (constant as u64) << 32 | offset << 16 | from << 12 | to << 8 | code
     };
@@ -82,7 +87,7 @@ fn attach(interface: u32) -> io::Result<[OwnedFd; 2]> {
             instruction(0x61, 2, 1, 16, 0),
             instruction(0x18, 1, 1, 0, sockets.as_raw_fd()),
             0,
-            instruction(0xb7, 3, 0, 0, 2),
+            instruction(0xb7, 3, 0, 0, 1),
             instruction(0x85, 0, 0, 0, 51),
             instruction(0x95, 0, 0, 0, 0),
         ];
@@ -135,9 +140,8 @@ pub struct AfXdp {
 
 impl AfXdp {
     pub fn open(interface: &str, setting: Setting, patience: Duration) -> Outcome<Self> {
-        let any = net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-        let (index, chunks) = (netdevice::name_to_index(any, interface)?, setting.chunks);
-        let program = attach(index)?;
+        let (index, chunks) = (index_of(interface)?, setting.chunks);
+        let program = attach(interface)?;
         let socket = net::socket(AddressFamily::XDP, SocketType::RAW, None)?;
         // A whole huge page, however few the chunks.
         let memory = Mapping::new((chunks * CHUNK).next_multiple_of(2 << 20), None)?;

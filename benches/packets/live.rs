@@ -14,7 +14,7 @@ use crate::{Options, Outcome, Tally, WANTED_PORT, lab};
 
 pub const CASES: [&str; 3] = ["socket", "xdp", "doca"];
 
-const WARM_UP: Duration = Duration::from_millis(100);
+const WARM_UP: Duration = Duration::from_millis(50);
 const FIRST_FRAME_WAIT: Duration = Duration::from_secs(30);
 const RECEIVE_WAIT: Duration = Duration::from_millis(100);
 
@@ -26,11 +26,8 @@ struct Link<'a> {
 }
 
 impl Link<'_> {
-    /// The frames a second that repeated calls of `receive` get, and that were sent, if known.
-    fn rate(
-        &self,
-        mut receive: impl FnMut(&mut Tally) -> Outcome<()>,
-    ) -> Outcome<(f64, Option<f64>)> {
+    /// The frames a second that repeated calls of `receive` get.
+    fn rate(&self, mut receive: impl FnMut(&mut Tally) -> Outcome<()>) -> Outcome<f64> {
         let mut span = |time: Duration, enough: u64| -> Outcome<f64> {
             let (mut tally, start) = (Tally::default(), Instant::now());
             while start.elapsed() < time && tally.frames < enough {
@@ -51,13 +48,13 @@ impl Link<'_> {
             span(self.time, u64::MAX)
         };
         match &self.veth {
-            Some(veth) => veth.flooded(measure).map(|(rate, sent)| (rate, Some(sent))),
-            None => Ok((measure()?, None)),
+            Some(veth) => veth.flooded(measure),
+            None => measure(),
         }
     }
 
     /// Also returns the share of the frames that the port lost.
-    fn port_rate(&self, backend: &str) -> Outcome<((f64, Option<f64>), f64)> {
+    fn port_rate(&self, backend: &str) -> Outcome<(f64, f64)> {
         let port = Port::builder(self.interface).backend(backend.parse()?).open()?;
         let mut queue = RxQueue::new(&port)?;
         let wanted = Match::any().protocol(17).dst_port(WANTED_PORT);
@@ -73,7 +70,8 @@ impl Link<'_> {
 
     fn measure(&self, backend: &str, runs: u32) -> Outcome<Value> {
         let [mut ours, mut lost] = [(); 2].map(|()| Samples::default());
-        let [mut recvmmsg, mut generator] = ["recvmmsg", "generator"].map(Peer::new);
+        let [mut recvmmsg, mut generator, mut stack] =
+            ["recvmmsg", "generator", "stack"].map(Peer::new);
         // It takes every frame of one queue, which only a link of our own can spare.
         let fits = |veth: &Veth| backend == "xdp" && veth.frame_len <= af_xdp::LONGEST_FRAME;
         let settings =
@@ -82,27 +80,27 @@ impl Link<'_> {
             .map(|it| (it, Peer { setting: Some(it.to_string()), ..Peer::new("af_xdp") }))
             .collect();
         for _ in 0..runs {
-            let ((rate, sent), share) = self.port_rate(backend)?;
+            let (rate, share) = self.port_rate(backend)?;
             ours.0.push(rate);
             lost.0.push(share);
-            generator.rates.0.extend(sent);
             for (setting, peer) in &mut bare {
                 let mut socket = AfXdp::open(self.interface, *setting, RECEIVE_WAIT)?;
-                peer.rates.0.push(self.rate(|tally| socket.receive(tally))?.0);
+                peer.rates.0.push(self.rate(|tally| socket.receive(tally))?);
+            }
+            if let Some(veth) = &self.veth {
+                if backend == "socket" {
+                    stack.rates.0.push(veth.bare_rate(WARM_UP, self.time)?);
+                }
+                let _drops_all = af_xdp::attach(self.interface)?;
+                generator.rates.0.push(veth.bare_rate(WARM_UP, self.time)?);
             }
             let mut socket = Recvmmsg::open(RECEIVE_WAIT)?;
-            recvmmsg.rates.0.push(self.rate(|tally| socket.receive(tally))?.0);
+            recvmmsg.rates.0.push(self.rate(|tally| socket.receive(tally))?);
         }
-        for (setting, peer) in &bare {
-            eprintln!(
-                "{setting}: {:.2?}",
-                peer.rates.0.iter().map(|it| it / 1e6).collect::<Vec<_>>()
-            );
-        } //DEBUG
         let rate = |peer: &Peer| peer.rates.median().unwrap_or_default() as u64;
         let best = bare.into_iter().map(|(_, peer)| peer).max_by_key(rate);
-        let generator = self.veth.as_ref().map(|_| generator);
-        let peers: Vec<_> = [Some(recvmmsg), best, generator].into_iter().flatten().collect();
+        let limits = [stack, generator].into_iter().filter(|limit| !limit.rates.0.is_empty());
+        let peers: Vec<_> = [recvmmsg].into_iter().chain(best).chain(limits).collect();
         let mut row = report::row(backend, &ours, &peers);
         let lost = lost.median().unwrap_or_default();
         println!("{backend} lost {:.1}% of the frames that reached it", lost * 100.0);

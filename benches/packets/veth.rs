@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -46,8 +46,8 @@ impl Veth {
         Ok(Self { lab, frame_len, sending_cpu, receiving_cpu })
     }
 
-    /// Runs `work` while the link is flooded. Also returns how many frames a second were sent.
-    pub fn flooded<T>(&self, work: impl FnOnce() -> Outcome<T>) -> Outcome<(T, f64)> {
+    /// Runs `work` while the link is flooded.
+    pub fn flooded<T>(&self, work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
         let is_done = AtomicBool::new(false);
         let flood = || {
             self.lab.far.enter();
@@ -56,11 +56,24 @@ impl Veth {
         };
         self.pin_kernel_thread()?;
         thread::scope(|scope| {
-            let (start, sender) = (Instant::now(), scope.spawn(flood));
+            let sender = scope.spawn(flood);
             let outcome = work();
             is_done.store(true, Relaxed);
-            let sent = sender.join().expect("it cannot panic")?;
-            Ok((outcome?, sent as f64 / start.elapsed().as_secs_f64()))
+            sender.join().expect("it cannot panic").and(outcome)
+        })
+    }
+
+    /// The frames a second that the kernel takes from the flooded link, with no program reading them.
+    pub fn bare_rate(&self, warm_up: Duration, time: Duration) -> Outcome<f64> {
+        let received_after = |time| -> Outcome<(u64, Instant)> {
+            thread::sleep(time);
+            let table = fs::read_to_string("/proc/thread-self/net/dev")?;
+            let row = table.split_once(&format!("{NEAR}:")).ok_or("the link is gone")?.1;
+            Ok((row.split_whitespace().nth(1).unwrap_or_default().parse()?, Instant::now()))
+        };
+        self.flooded(|| {
+            let (before, after) = (received_after(warm_up)?, received_after(time)?);
+            Ok((after.0 - before.0) as f64 / (after.1 - before.1).as_secs_f64())
         })
     }
 
