@@ -7,14 +7,14 @@ use super::{Action, Counters, PipeId, PortStats, QueueId, Result, RuleId};
 
 /// An opened back end.
 pub(super) struct Parts {
-    /// Moves to the port's thread, and is dropped there when the port stops or fails.
+    /// Is dropped on the port's thread when the port stops or fails.
     pub source: Box<dyn Source>,
     /// Dropped after `source`, with the port's last handle.
     pub offload: Box<dyn Offload>,
     pub interrupt: Option<Interrupt>,
 }
 
-/// The data path of a back end, driven by the port's thread.
+/// The data path of a back end, driven by the port's thread or, if it cannot idle, by a consumer.
 pub(super) trait Source: Send {
     /// Blocks until there may be frames to feed. Returns `false` at the end of the source.
     fn wait(&mut self) -> Result<bool>;

@@ -1,61 +1,112 @@
 //! Frames in bulk: the batches that a port fills, and the bursts that lend them.
 
-use std::fmt;
 use std::iter::FusedIterator;
+use std::sync::Arc;
+use std::{fmt, mem};
 
 use super::{Frame, LinkType, MAX_FRAME_LEN, QueueId};
 
-/// A batch is full at this many frames, or once it has this many bytes.
+/// A batch has at most this many frames, and fewer than this many bytes before its last.
 pub(crate) const BATCH_FRAMES: usize = 4096;
 pub(crate) const BATCH_BYTES: usize = 256 * 1024;
 
-/// A frame without its bytes, which follow those of the frame before.
+/// Part of a capture, as it was read.
+pub(super) type Window = Arc<Vec<u8>>;
+
+/// A batch holds on to a window if its frames fill at least one part in this many.
+const WINDOW_SHARE: usize = 8;
+/// Frames this long on average are written a run of cache lines at a time, as a whole batch is.
+const LONG_FRAME: usize = 512;
+
+/// A frame without its bytes.
 #[derive(Clone, Copy)]
 struct Descriptor {
     number: u64,
     timestamp_ns: u64,
+    start: u32,
     len: u32,
     original_len: u32,
     link_type: LinkType,
 }
 
-/// Copies of frames, in buffers that are allocated once and then go round. The default has none.
+/// Appends `data`, and returns where it starts.
+#[inline(always)]
+pub(super) fn copy(copies: &mut Vec<u8>, data: &[u8]) -> usize {
+    let start = copies.len();
+    copies.extend_from_slice(data);
+    start
+}
+
+/// Frames, in buffers that are allocated once and then go round. The default has none.
 #[derive(Default)]
 pub(super) struct Batch {
     descriptors: Vec<Descriptor>,
-    bytes: Vec<u8>,
+    /// The frames lie here, or else one after another in `copies`.
+    window: Option<Window>,
+    copies: Vec<u8>,
+    bytes: usize,
 }
 
 impl Batch {
     pub fn allocate() -> Self {
         Self {
             descriptors: Vec::with_capacity(BATCH_FRAMES),
-            bytes: Vec::with_capacity(BATCH_BYTES + MAX_FRAME_LEN),
+            copies: Vec::with_capacity(BATCH_BYTES + MAX_FRAME_LEN),
+            ..Self::default()
         }
     }
 
-    #[inline]
-    pub fn push(&mut self, frame: Frame<'_>) {
-        let Frame { data, original_len, timestamp_ns, link_type, number } = frame;
-        let len = data.len() as u32;
-        self.descriptors.push(Descriptor { number, timestamp_ns, len, original_len, link_type });
-        self.bytes.extend_from_slice(data);
+    /// Adds frames, and returns their bytes. `place` gives where a frame starts: it is [`copy`], or
+    /// finds the frame in a window, and then [`Self::settle`] must follow the last.
+    #[inline(always)]
+    pub fn extend<'a>(
+        &mut self,
+        frames: impl Iterator<Item = Frame<'a>>,
+        place: impl Fn(&mut Vec<u8>, &[u8]) -> usize,
+    ) -> usize {
+        let (before, copies) = (self.len(), &mut self.copies);
+        self.descriptors.extend(frames.map(move |frame| {
+            let Frame { data, original_len, timestamp_ns, link_type, number } = frame;
+            let (start, len) = (place(copies, data) as u32, data.len() as u32);
+            Descriptor { number, timestamp_ns, start, len, original_len, link_type }
+        }));
+        let bytes = self.descriptors[before..].iter().map(|it| it.len as usize).sum();
+        self.bytes += bytes;
+        bytes
     }
 
-    /// Moves the frames of `later` to the end of this batch.
+    /// Holds on to the window that the frames lie in, or copies them if they are few.
+    pub fn settle(&mut self, window: &Window, may_hold: bool) {
+        if may_hold && self.bytes >= window.len() / WINDOW_SHARE {
+            return self.window = Some(Arc::clone(window));
+        }
+        for Descriptor { start, len, .. } in &mut self.descriptors {
+            let from = mem::replace(start, self.copies.len() as u32);
+            self.copies.extend_from_slice(&window[from as usize..][..*len as usize]);
+        }
+    }
+
+    /// Moves the frames of `later` to the end of this batch, which is empty or has room for them.
+    ///
+    /// Short frames and descriptors are copied, so that they are always staged in memory that stays
+    /// in this core's cache. Writing them one by one where a consumer has read stalls on every line.
     pub fn append(&mut self, later: &mut Self) {
+        if self.len() > 0 {
+            later.descriptors.iter_mut().for_each(|it| it.start += self.bytes as u32);
+        } else if later.bytes >= later.len() * LONG_FRAME {
+            mem::swap(&mut self.copies, &mut later.copies);
+        }
         self.descriptors.append(&mut later.descriptors);
-        self.bytes.append(&mut later.bytes);
+        self.copies.append(&mut later.copies);
+        self.window = later.window.take();
+        self.bytes += mem::take(&mut later.bytes);
     }
 
     pub fn has_room_for(&self, later: &Self) -> bool {
-        self.len() + later.len() <= BATCH_FRAMES
-            && self.bytes.len() + later.bytes.len() <= BATCH_BYTES
-    }
-
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.len() >= BATCH_FRAMES || self.bytes.len() >= BATCH_BYTES
+        self.window.is_none()
+            && later.window.is_none()
+            && self.len() + later.len() <= BATCH_FRAMES
+            && self.bytes + later.bytes <= BATCH_BYTES
     }
 
     #[inline]
@@ -68,23 +119,25 @@ impl Batch {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes.len()
+        self.bytes
     }
 
     /// Keeps the first frames, as many as fit in `frames` and `bytes`. Returns how many it dropped.
     pub fn trim_to(&mut self, frames: usize, bytes: usize) -> u64 {
         let before = self.len();
-        while (self.len() > frames || self.bytes() > bytes)
+        while (self.len() > frames || self.bytes > bytes)
             && let Some(last) = self.descriptors.pop()
         {
-            self.bytes.truncate(self.bytes() - last.len as usize);
+            self.bytes -= last.len as usize;
         }
+        self.copies.truncate(self.bytes);
         (before - self.len()) as u64
     }
 
     pub fn clear(&mut self) {
         self.descriptors.clear();
-        self.bytes.clear();
+        self.copies.clear();
+        (self.window, self.bytes) = (None, 0);
     }
 }
 
@@ -108,7 +161,7 @@ impl<'a> Burst<'a> {
 
     /// The captured bytes of all the frames together.
     pub fn bytes(&self) -> usize {
-        self.batch.bytes.len()
+        self.batch.bytes
     }
 
     /// The queue that the frames were sent to.
@@ -119,7 +172,8 @@ impl<'a> Burst<'a> {
     /// The frames.
     #[inline]
     pub fn iter(&self) -> Frames<'a> {
-        Frames { descriptors: self.batch.descriptors.iter(), bytes: &self.batch.bytes }
+        let Batch { descriptors, window, copies, .. } = self.batch;
+        Frames { descriptors: descriptors.iter(), bytes: window.as_deref().unwrap_or(copies) }
     }
 }
 
@@ -159,9 +213,9 @@ impl<'a> Iterator for Frames<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Frame<'a>> {
-        let Descriptor { number, timestamp_ns, len, original_len, link_type } =
+        let Descriptor { number, timestamp_ns, start, len, original_len, link_type } =
             *self.descriptors.next()?;
-        let data = self.bytes.split_off(..len as usize)?;
+        let data = &self.bytes[start as usize..start as usize + len as usize];
         Some(Frame { data, original_len, timestamp_ns, link_type, number })
     }
 

@@ -165,6 +165,13 @@ pub enum Error {
     },
 }
 
+impl Error {
+    /// Says what was being tried when a system call failed.
+    pub(crate) fn system(what: &str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::System { what: what.into(), cause: cause.into() }
+    }
+}
+
 fn choose_from(known: &[String]) -> String {
     if known.is_empty() { "none was found".into() } else { format!("use {}", known.join(", ")) }
 }

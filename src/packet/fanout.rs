@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::burst::Batch;
 use super::{PortStats, QueueId, Result};
-use crate::sync::{Wait, lock};
+use crate::sync::{Event, Wait, lock};
 
 /// Batches that may wait in one queue before the source must.
 const DEPTH: usize = 4;
@@ -30,11 +30,19 @@ struct Lane {
     bytes: usize,
     /// The last stall that a receive on this queue gave way to.
     stall_seen: u64,
+    /// To be set, once, when a sleeping receive would wake.
+    alarm: Option<Arc<Event>>,
 }
 
 impl Lane {
     fn is_full(&self) -> bool {
-        self.ready.len() == DEPTH
+        self.ready.len() >= DEPTH
+    }
+
+    fn raise_alarm(&mut self) {
+        if let Some(alarm) = self.alarm.take() {
+            alarm.set();
+        }
     }
 }
 
@@ -43,6 +51,9 @@ struct State {
     lanes: Vec<Lane>,
     /// How often the source has had to wait for a full queue.
     stalls: u64,
+    open_lanes: usize,
+    /// Whether the one consumer drives the source, while the port's thread rests.
+    consumer_reads: bool,
     end: Option<Result<()>>,
     delivered: u64,
     abandoned: u64,
@@ -61,7 +72,7 @@ pub(super) struct Fanout {
     state: Mutex<State>,
     /// Wakes consumers: frames, a stall or the end.
     news: Condvar,
-    /// Wakes the source: room or the end.
+    /// Wakes the port's thread: room, its turn, or the end.
     room: Condvar,
 }
 
@@ -84,26 +95,52 @@ impl Fanout {
         // Queues in GPU memory take an index too.
         state.lanes.resize_with(id.index(), Lane::default);
         state.lanes.push(lane);
+        state.open_lanes += 1;
         Receiver { id, lent: Batch::allocate() }
     }
 
     pub fn close(&self, id: QueueId) {
         let mut state = lock(&self.state);
+        state.open_lanes -= 1;
         state.abandoned += mem::take(&mut state.lanes[id.index()]).frames as u64;
-        self.room.notify_one();
+        self.room.notify_all();
     }
 
-    /// Waits until every queue can take a batch, or the stream has ended.
-    pub fn wait_for_room(&self) {
+    /// Clears `alarm`, and sets it at the next news for this queue: frames, a stall or the end.
+    pub fn arm(&self, id: QueueId, alarm: &Arc<Event>) {
+        let mut state = lock(&self.state);
+        alarm.clear();
+        state.lanes[id.index()].alarm = Some(Arc::clone(alarm));
+    }
+
+    /// Lets a consumer of this many queues drive the source, if it `offers` to and they are all that
+    /// there are; otherwise the port's thread does. Returns whether it must, to get any frames.
+    pub fn share_work(&self, queues: usize, offers: bool) -> bool {
+        let mut state = lock(&self.state);
+        let reads = offers && queues == state.open_lanes;
+        if mem::replace(&mut state.consumer_reads, reads) && !reads {
+            self.room.notify_all();
+        }
+        reads && state.end.is_none() && state.lanes.iter().all(|lane| lane.ready.is_empty())
+    }
+
+    /// Waits until every queue can take a batch and no consumer drives the source. Returns `false`
+    /// if the stream has ended.
+    ///
+    /// It comes before a round so that nothing blocks while the rules are locked, and whoever holds
+    /// them sees every counted frame in its queue.
+    pub fn wait_for_turn(&self) -> bool {
         let mut state = lock(&self.state);
         if self.is_stalled(&state) {
             state.stalls += 1;
+            state.lanes.iter_mut().for_each(Lane::raise_alarm);
             self.news.notify_all();
-            drop(self.room.wait_while(state, |state| self.is_stalled(state)));
         }
+        let rests = |it: &mut State| self.is_stalled(it) || it.consumer_reads && it.end.is_none();
+        self.room.wait_while(state, rests).unwrap_or_else(PoisonError::into_inner).end.is_none()
     }
 
-    /// Moves the staged frames to their queues. [`Self::wait_for_room`] must have come first.
+    /// Moves the staged frames to their queues.
     /// Unless `wake` is set, sleeping consumers are left asleep until a queue has a whole batch.
     pub fn publish(&self, staged: &mut [Option<Batch>], mut wake: bool) {
         let mut state = lock(&self.state);
@@ -123,9 +160,8 @@ impl Fanout {
                 wake |= !lane.ready.is_empty();
                 lane.ready.push_back(lane.spare.pop().unwrap_or_else(Batch::allocate));
             }
-            // A copy, not a swap: frames are staged in memory that stays in this core's cache.
-            // Writing them one by one to memory that a consumer has read stalls on every line.
             lane.ready.back_mut().expect("the lane has a batch with room").append(batch);
+            lane.raise_alarm();
         }
         wake &= state.lanes.iter().any(|lane| !lane.ready.is_empty());
         drop(state);
@@ -136,9 +172,12 @@ impl Fanout {
 
     /// Ends the stream after the frames that are already queued. The first end stands.
     pub fn finish(&self, end: Result<()>) {
-        lock(&self.state).end.get_or_insert(end);
+        let mut state = lock(&self.state);
+        state.end.get_or_insert(end);
+        state.lanes.iter_mut().for_each(Lane::raise_alarm);
+        drop(state);
         self.news.notify_all();
-        self.room.notify_one();
+        self.room.notify_all();
     }
 
     pub fn end(&self) -> Option<Result<()>> {
@@ -146,14 +185,13 @@ impl Fanout {
     }
 
     /// Lends the oldest batch that waits for any of `queues`, and returns that one's position;
-    /// 0, with nothing lent, if none came in time; `None` at the end of the stream.
+    /// 0, with nothing lent, if none came in time; `None` at the end of the stream. They have nothing lent.
     pub fn receive<Q>(
         &self,
         queues: &mut [Q],
         receiver: fn(&mut Q) -> &mut Receiver,
         wait: Wait,
     ) -> Result<Option<usize>> {
-        queues.iter_mut().for_each(|queue| receiver(queue).lent.clear());
         let mut state = lock(&self.state);
         loop {
             let heads = queues.iter_mut().map(receiver).enumerate().filter_map(|(at, receiver)| {
@@ -196,7 +234,7 @@ impl Fanout {
         state.delivered += receiver.lent.len() as u64;
         drop(state);
         if was_full {
-            self.room.notify_one();
+            self.room.notify_all();
         }
     }
 

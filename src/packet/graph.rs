@@ -4,16 +4,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::key::Pattern;
 use super::table::Table;
-use super::{Action, Counters, Error, FlowKey, PipeId, QueueId, Result, RuleId};
+use super::wave::{Part, Wave};
+use super::{Action, Counters, Error, PipeId, Result, RuleId};
 
 pub(super) const ROOT: usize = 0;
-
-/// Where a frame ends up.
-pub(super) enum Verdict {
-    Queue(QueueId),
-    Drop,
-    Pass,
-}
 
 #[derive(Default)]
 struct Pipe {
@@ -39,23 +33,12 @@ impl Graph {
         Self { port, pipes, rules_added: 0, emptied: Vec::new() }
     }
 
-    /// Takes a frame of `len` bytes through the pipes, counting it in each.
-    #[inline(always)]
-    pub fn classify(&mut self, key: &FlowKey, len: usize) -> Verdict {
-        let mut pipe = ROOT;
-        let action = loop {
-            match self.pipes[pipe].table.classify(&key.0, len) {
-                Action::Pipe(next) => pipe = next.index,
-                action => break action,
-            }
-        };
-        match action {
-            Action::Queue(queue) => Verdict::Queue(*queue),
-            Action::Rss { queues, fields } => {
-                Verdict::Queue(queues[key.rss_hash(*fields) as usize % queues.len()])
-            }
-            Action::Drop => Verdict::Drop,
-            _ => Verdict::Pass,
+    /// Takes a wave's frames through the pipes, counting them in each.
+    #[inline(never)]
+    pub fn classify(&mut self, wave: &mut Wave, all: Part) {
+        wave.onward.push((ROOT, all));
+        while let Some((pipe, part)) = wave.onward.pop() {
+            self.pipes[pipe].table.classify(wave, part);
         }
     }
 

@@ -41,8 +41,7 @@ pub(super) struct Field {
 }
 
 impl Field {
-    // Ports and protocol share the first word, so that one well-predicted comparison settles most
-    // misses.
+    // Ports and protocol share the first word, so that one comparison settles most misses.
     pub const DST_PORT: Self = Self::at(0, 0, 16);
     pub const SRC_PORT: Self = Self::at(0, 16, 16);
     pub const PROTOCOL: Self = Self::at(0, 32, 8);

@@ -37,15 +37,18 @@ mod graph;
 mod key;
 mod live;
 mod matching;
+mod pace;
 mod parse;
 mod pipe;
 mod port;
 mod queue;
 mod rss;
 mod rules;
+mod shadows;
 mod stats;
 mod steering;
 mod table;
+mod wave;
 
 pub use action::{Action, PipeId, QueueId, RuleId};
 pub use builder::{Backend, PortBuilder};

@@ -15,9 +15,32 @@ pub(super) const DESTINATION_OPTIONS: u8 = 60;
 
 #[inline(always)]
 pub(super) fn flow_key(link_type: LinkType, frame: &[u8]) -> FlowKey {
+    FlowKey(plain_key(link_type, frame).unwrap_or_else(|| any_key(link_type, frame)))
+}
+
+/// The key of the commonest frame, in a third of the instructions: whole TCP or UDP over IPv4
+/// without options, in Ethernet without tags.
+#[inline(always)]
+fn plain_key(link_type: LinkType, frame: &[u8]) -> Option<Bits> {
+    let frame: &[u8; 38] = frame.first_chunk().filter(|_| link_type == LinkType::Ethernet)?;
+    let start = u32::from_be_bytes(bytes(frame, 12)?) >> 8;
+    let (total_len, fragment, protocol) = (be16(frame, 16)?, be16(frame, 20)? & 0x3fff, frame[23]);
+    if start != u32::from(ETHER_IPV4) << 8 | 0x45 || total_len < 24 || fragment != 0 {
+        return None;
+    }
+    let (mut key, addresses) = (Bits::default(), u64::from_be_bytes(bytes(frame, 26)?));
+    key.put(Field::ETHER_TYPE, ETHER_IPV4);
+    key.put_address(Side::Src, u128::from(addresses >> 32) << 96);
+    key.put_address(Side::Dst, u128::from(addresses) << 96);
+    key.put(Field::HAS_IP, true);
+    transport(&mut key, protocol, Some(&frame[34..])).map(|()| key)
+}
+
+#[inline(never)]
+fn any_key(link_type: LinkType, frame: &[u8]) -> Bits {
     let mut key = Bits::default();
     headers(&mut key, link_type, frame);
-    FlowKey(key)
+    key
 }
 
 #[inline(always)]
@@ -149,4 +172,28 @@ fn bytes<const N: usize>(data: &[u8], at: usize) -> Option<[u8; N]> {
 #[inline(always)]
 pub(super) fn be16(data: &[u8], at: usize) -> Option<u16> {
     bytes(data, at).map(u16::from_be_bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use etherparse::PacketBuilder;
+
+    use super::*;
+
+    #[test]
+    fn the_short_way_agrees_with_the_long_one_whatever_a_byte_holds() {
+        let mut good = Vec::new();
+        let ip = PacketBuilder::ethernet2([1; 6], [2; 6]).ipv4([3, 4, 5, 6], [7, 8, 9, 10], 64);
+        ip.udp(0x1234, 0x5678).write(&mut good, &[0; 8]).unwrap();
+        assert!(plain_key(LinkType::Ethernet, &good).is_some());
+        for (at, value) in (0..good.len()).flat_map(|at| (0..=255).map(move |value| (at, value))) {
+            let mut frame = good.clone();
+            frame[at] = value;
+            for frame in [&frame, &frame[..at]] {
+                for link_type in [LinkType::Ethernet, LinkType::LinuxSll] {
+                    assert_eq!(flow_key(link_type, frame).0, any_key(link_type, frame));
+                }
+            }
+        }
+    }
 }

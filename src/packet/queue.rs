@@ -1,12 +1,14 @@
 //! The handle that receives frames.
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::{fmt, slice};
+use std::{fmt, io, slice};
 
 use super::engine::Engine;
 use super::fanout::Receiver;
 use super::{Burst, Error, Port, QueueId, Result};
-use crate::Wait;
+use crate::sync::Event;
+use crate::{Pollable, Wait};
 
 /// A queue that rules send frames to.
 ///
@@ -27,6 +29,8 @@ use crate::Wait;
 pub struct RxQueue {
     engine: Arc<Engine>,
     receiver: Receiver,
+    /// Made when an event loop first asks.
+    alarm: Option<Arc<Event>>,
 }
 
 impl RxQueue {
@@ -38,7 +42,7 @@ impl RxQueue {
     pub fn new(port: &Port) -> Result<Self> {
         let mut rules = port.engine.rules();
         let receiver = port.engine.fanout().open(rules.open_queue()?);
-        Ok(Self { engine: Arc::clone(&port.engine), receiver })
+        Ok(Self { engine: Arc::clone(&port.engine), receiver, alarm: None })
     }
 
     /// The name of this queue in actions.
@@ -58,7 +62,17 @@ impl RxQueue {
 
     /// Takes the frames that are waiting, if any.
     pub fn try_recv(&mut self) -> Result<Option<Burst<'_>>> {
-        self.recv_timeout(Wait::No)
+        Ok(self.advance()?.map(|_| self.lent()))
+    }
+
+    /// [`try_recv`](Self::try_recv), which tells only whether [`lent`](Self::lent) now has frames.
+    pub(crate) fn advance(&mut self) -> Result<Option<bool>> {
+        Ok(self.recv_timeout(Wait::No)?.map(|burst| !burst.is_empty()))
+    }
+
+    /// What the last receive gave.
+    pub(crate) fn lent(&self) -> Burst<'_> {
+        Burst { batch: &self.receiver.lent, queue: self.id() }
     }
 
     /// Sleeps until any of `queues`, all of one port, has frames, and receives from the one whose
@@ -80,9 +94,26 @@ impl RxQueue {
         if queues.iter().any(|queue| !Arc::ptr_eq(&queue.engine, &engine)) {
             return Err(Error::UnknownQueue);
         }
-        engine.start();
-        let chosen = engine.fanout().receive(queues, |queue| &mut queue.receiver, wait)?;
-        Ok(chosen.map(|at| Burst { batch: &queues[at].receiver.lent, queue: queues[at].id() }))
+        let chosen = engine.receive(queues, |queue| &mut queue.receiver, wait)?;
+        Ok(chosen.map(|at| queues[at].lent()))
+    }
+
+    fn alarm(&mut self) -> io::Result<&Arc<Event>> {
+        let alarm = self.alarm.take().map_or_else(|| Event::new().map(Arc::new), Ok)?;
+        Ok(self.alarm.insert(alarm))
+    }
+}
+
+impl Pollable for RxQueue {
+    fn wake_fd(&mut self) -> io::Result<BorrowedFd<'_>> {
+        Ok(self.alarm()?.as_fd())
+    }
+
+    fn arm(&mut self) -> io::Result<()> {
+        let alarm = Arc::clone(self.alarm()?);
+        self.engine.fanout().arm(self.id(), &alarm);
+        self.engine.start();
+        Ok(())
     }
 }
 

@@ -4,6 +4,8 @@ use foldhash::HashMap;
 
 use super::backend::Row;
 use super::key::{Bits, Pattern};
+use super::shadows::Shadows;
+use super::wave::{Part, Wave};
 use super::{Action, Counters, Error, PipeId, Result, RuleId};
 
 /// An action and how much it has taken.
@@ -11,6 +13,17 @@ use super::{Action, Counters, Error, PipeId, Result, RuleId};
 pub(super) struct Outcome {
     pub action: Action,
     pub counters: Counters,
+}
+
+impl Outcome {
+    /// Counts `part`, sends it on, and removes it from `rest`.
+    #[inline(always)]
+    fn take(&mut self, wave: &mut Wave, part: Part, rest: &mut Part) {
+        self.counters.packets += part.frames;
+        self.counters.bytes += part.bytes;
+        wave.send(part, &self.action);
+        rest.remove(part);
+    }
 }
 
 /// The rules that share a priority and a mask.
@@ -23,31 +36,40 @@ struct Group {
     /// The envelope is the one rule's own pattern, so a hit needs no hash either.
     is_single: bool,
     by_value: HashMap<Bits, (RuleId, Outcome)>,
+    shadows: Shadows,
 }
 
 impl Group {
-    #[inline(always)]
-    fn find(&mut self, key: &Bits) -> Option<&mut Outcome> {
-        if !self.envelope.matches(key) {
-            return None;
+    /// Takes from `rest` the frames that match a rule.
+    #[inline]
+    fn classify(&mut self, wave: &mut Wave, rest: &mut Part) {
+        let near = wave.matching(rest.places, &self.envelope);
+        if near.is_empty() {
+            return;
         }
-        let rule = if self.is_single {
-            self.by_value.values_mut().next()
-        } else {
-            self.by_value.get_mut(&key.masked(&self.mask))
-        };
-        rule.map(|(_, outcome)| outcome)
+        if self.is_single {
+            let (_, outcome) = self.by_value.values_mut().next().expect("a group has a rule");
+            return outcome.take(wave, wave.part(*rest, near), rest);
+        }
+        for at in near {
+            if let Some((_, outcome)) = self.by_value.get_mut(&wave.key(at).masked(&self.mask)) {
+                outcome.take(wave, wave.one(at), rest);
+            }
+        }
     }
 
-    fn overlapping(&self, pattern: &Pattern) -> Option<RuleId> {
+    fn overlapping(&mut self, pattern: &Pattern) -> Option<RuleId> {
         if !self.envelope.overlaps(pattern) {
             return None;
         }
-        let rule = if pattern.mask.masked(&self.mask) == self.mask {
-            self.by_value.get(&pattern.value.masked(&self.mask))
+        let mask = pattern.mask.masked(&self.mask);
+        let common = Pattern { value: pattern.value.masked(&mask), mask };
+        let rule = if mask == self.mask {
+            self.by_value.get(&common.value)
+        } else if self.shadows.rule_out(&common, self.by_value.keys()) {
+            None
         } else {
-            let overlaps = |value| pattern.overlaps(&Pattern { value, mask: self.mask });
-            self.by_value.iter().find(|(value, _)| overlaps(**value)).map(|(_, rule)| rule)
+            self.by_value.iter().find(|(value, _)| common.matches(value)).map(|(_, rule)| rule)
         };
         rule.map(|(id, _)| *id)
     }
@@ -62,19 +84,16 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// Finds the action for a frame of `len` bytes, and counts the frame there.
-    #[inline(always)]
-    pub fn classify(&mut self, key: &Bits, len: usize) -> &Action {
-        let mut outcome = &mut self.miss;
+    /// Counts each frame of `rest` at its rule, and gives it that rule's action.
+    #[inline]
+    pub fn classify(&mut self, wave: &mut Wave, mut rest: Part) {
         for group in &mut self.groups {
-            if let Some(hit) = group.find(key) {
-                outcome = hit;
-                break;
+            group.classify(wave, &mut rest);
+            if rest.places.is_empty() {
+                return;
             }
         }
-        outcome.counters.packets += 1;
-        outcome.counters.bytes += len as u64;
-        &outcome.action
+        self.miss.take(wave, rest, &mut rest);
     }
 
     pub fn insert(
@@ -84,7 +103,7 @@ impl Table {
         pattern: Pattern,
         action: Action,
     ) -> Result<()> {
-        let mut peers = self.groups.iter().filter(|group| group.priority == priority);
+        let mut peers = self.groups.iter_mut().filter(|group| group.priority == priority);
         if let Some(other) = peers.find_map(|group| group.overlapping(&pattern)) {
             return Err(Error::Overlap(other));
         }
@@ -99,6 +118,7 @@ impl Table {
                     envelope: pattern,
                     is_single: true,
                     by_value,
+                    shadows: Shadows::default(),
                 },
             );
             at
@@ -106,6 +126,7 @@ impl Table {
         let group = &mut self.groups[at];
         group.envelope = group.envelope.widened(&pattern);
         group.is_single = group.envelope == pattern;
+        group.shadows.add(&pattern.value);
         group
             .by_value
             .insert(pattern.value, (id, Outcome { action, counters: Counters::default() }));
@@ -117,6 +138,7 @@ impl Table {
         let (priority, pattern) = self.places.remove(&id)?;
         let at = self.group_of(priority, &pattern)?;
         let (_, outcome) = self.groups[at].by_value.remove(&pattern.value)?;
+        self.groups[at].shadows.remove(&pattern.value);
         if self.groups[at].by_value.is_empty() {
             self.groups.remove(at);
         }

@@ -11,6 +11,7 @@ mod pcapng;
 mod source;
 mod writer;
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 use std::path::Path;
 
@@ -37,7 +38,7 @@ enum Pause {
 /// What is wrong with the record at the front of the input.
 enum Fault {
     TooLong { length: usize, limit: usize },
-    Corrupt(String),
+    Corrupt(Cow<'static, str>),
     LinkType(u16),
 }
 
@@ -50,7 +51,7 @@ impl Fault {
     fn at(self, offset: u64) -> Error {
         match self {
             Self::TooLong { length, limit } => Error::AbsurdLength { offset, length, limit },
-            Self::Corrupt(reason) => Error::Corrupt { offset, reason },
+            Self::Corrupt(reason) => Error::Corrupt { offset, reason: reason.into() },
             Self::LinkType(code) => Error::UnsupportedLinkType(code),
         }
     }
@@ -158,13 +159,15 @@ impl Source for Capture {
     }
 
     fn feed(&mut self, steering: &mut Steering) -> Result<()> {
-        let mut rest = self.input.unread();
+        let (window, mut rest) = (self.input.window(), self.input.unread());
         let fed = match &mut self.format {
-            Some(Format::Pcap(pcap)) => pcap.feed(&mut rest, steering),
-            Some(Format::Pcapng(pcapng)) => pcapng.feed(&mut rest, steering),
+            Some(Format::Pcap(pcap)) => pcap.feed(window, &mut rest, steering),
+            Some(Format::Pcapng(pcapng)) => pcapng.feed(window, &mut rest, steering),
             None => Ok(Pause::RoundOver),
         };
         self.input.consume(self.input.unread().len() - rest.len());
+        let may_hold = self.input.can_lend();
+        steering.settle(self.input.window(), may_hold);
         self.frames = steering.stats.frames;
         self.pause = fed.map_err(|fault| fault.at(self.input.offset()))?;
         Ok(())

@@ -1,9 +1,11 @@
 //! Reads the records of a classic pcap file.
 
+use std::iter;
+
 use byteorder::{BigEndian, ByteOrder, LittleEndian};
 
 use super::{Fault, NANOS_PER_SECOND, Pause};
-use crate::packet::steering::Steering;
+use crate::packet::steering::{Arrival, Steering};
 use crate::packet::{LinkType, MAX_FRAME_LEN};
 
 pub(super) const HEADER_LEN: usize = 24;
@@ -40,34 +42,56 @@ impl Pcap {
         Ok(Self { dialect, link_type: LinkType::from_code(code).ok_or(Fault::LinkType(code))? })
     }
 
-    /// Steers the records at the front of `input`, and leaves it at the first that was not.
-    pub fn feed(&self, input: &mut &[u8], steering: &mut Steering) -> Result<Pause, Fault> {
+    /// Steers the records at the front of `input`, which lies in `window`, and leaves it at the
+    /// first that was not.
+    pub fn feed(
+        &self,
+        window: &[u8],
+        input: &mut &[u8],
+        steering: &mut Steering,
+    ) -> Result<Pause, Fault> {
         if self.dialect.is_big_endian {
-            self.feed_as::<BigEndian>(input, steering)
+            self.feed_as::<BigEndian>(window, input, steering)
         } else {
-            self.feed_as::<LittleEndian>(input, steering)
+            self.feed_as::<LittleEndian>(window, input, steering)
         }
     }
 
     #[inline(never)]
     fn feed_as<B: ByteOrder>(
         &self,
+        window: &[u8],
         input: &mut &[u8],
         steering: &mut Steering,
     ) -> Result<Pause, Fault> {
-        while let Some((header, rest)) = input.split_first_chunk::<16>() {
-            let word = |index: usize| B::read_u32(&header[4 * index..]);
-            let len = word(2) as usize;
-            Fault::check_length(len, MAX_FRAME_LEN)?;
-            let Some((data, rest)) = rest.split_at_checked(len) else { break };
-            *input = rest;
-            let nanos = |index, unit| u64::from(word(index)) * unit;
-            let timestamp_ns =
-                || nanos(0, NANOS_PER_SECOND) + nanos(1, self.dialect.nanos_per_tick);
-            if !steering.steer(self.link_type, data, || (word(3), timestamp_ns())) {
-                return Ok(Pause::RoundOver);
-            }
-        }
-        Ok(Pause::NeedsInput)
+        let (mut rest, link_type) = (*input, self.link_type);
+        let nanos_per_tick = self.dialect.nanos_per_tick;
+        let arrivals = iter::from_fn(|| {
+            let (header, after) = rest.split_first_chunk()?;
+            let data;
+            (data, rest) = after.split_at_checked(frame_len::<B>(header).ok()?)?;
+            let original_len_and_time = move || {
+                let nanos = |index, unit| u64::from(word::<B>(header, index)) * unit;
+                (word::<B>(header, 3), nanos(0, NANOS_PER_SECOND) + nanos(1, nanos_per_tick))
+            };
+            Some(Arrival { link_type, data, original_len_and_time })
+        });
+        let has_room = steering.steer_in(window, arrivals);
+        *input = rest;
+        rest.first_chunk().map(frame_len::<B>).transpose()?;
+        Ok(if has_room { Pause::NeedsInput } else { Pause::RoundOver })
     }
+}
+
+type RecordHeader = [u8; 16];
+
+#[inline(always)]
+fn word<B: ByteOrder>(header: &RecordHeader, index: usize) -> u32 {
+    B::read_u32(&header[4 * index..])
+}
+
+#[inline(always)]
+fn frame_len<B: ByteOrder>(header: &RecordHeader) -> Result<usize, Fault> {
+    let len = word::<B>(header, 2) as usize;
+    Fault::check_length(len, MAX_FRAME_LEN).map(|()| len)
 }

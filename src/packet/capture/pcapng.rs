@@ -1,9 +1,11 @@
 //! Reads the blocks of a pcapng file.
 
+use std::iter;
+
 use byteorder::{BigEndian, ByteOrder, LittleEndian};
 
 use super::{Fault, NANOS_PER_SECOND, Pause};
-use crate::packet::steering::Steering;
+use crate::packet::steering::{Arrival, Describe, Steering};
 use crate::packet::{LinkType, MAX_FRAME_LEN};
 
 pub(super) const SECTION_HEADER: u32 = 0x0a0d_0d0a;
@@ -24,8 +26,8 @@ const FRAMING_LEN: usize = 12;
 const MAX_BLOCK_LEN: usize = 16 * 1024 * 1024;
 const MAX_INTERFACES: usize = 65_536;
 
-#[cold]
-fn corrupt(reason: &str) -> Fault {
+#[inline(always)]
+fn corrupt(reason: &'static str) -> Fault {
     Fault::Corrupt(reason.into())
 }
 
@@ -133,7 +135,7 @@ struct Packet<'a> {
     tail: &'a [u8],
     captured_len: usize,
     original_len: u32,
-    ticks: Option<u64>,
+    ticks: Option<&'a [u8; 8]>,
 }
 
 /// The state of the current section.
@@ -144,54 +146,91 @@ pub(super) struct Pcapng {
 }
 
 impl Pcapng {
-    /// Steers the blocks at the front of `input`, and leaves it at the first that was not.
-    pub fn feed(&mut self, input: &mut &[u8], steering: &mut Steering) -> Result<Pause, Fault> {
-        if self.is_big_endian {
-            self.feed_as::<BigEndian>(input, steering)
-        } else {
-            self.feed_as::<LittleEndian>(input, steering)
-        }
-    }
-
-    #[inline(never)]
-    fn feed_as<B: ByteOrder>(
+    /// Steers the blocks at the front of `input`, which lies in `window`, and leaves it at the
+    /// first that was not.
+    pub fn feed(
         &mut self,
+        window: &[u8],
         input: &mut &[u8],
         steering: &mut Steering,
     ) -> Result<Pause, Fault> {
-        while let Some((kind, body, rest)) = split_block::<B>(input)? {
-            let goes_on = match kind {
+        if self.is_big_endian {
+            self.feed_as::<BigEndian>(window, input, steering)
+        } else {
+            self.feed_as::<LittleEndian>(window, input, steering)
+        }
+    }
+
+    fn feed_as<B: ByteOrder>(
+        &mut self,
+        window: &[u8],
+        input: &mut &[u8],
+        steering: &mut Steering,
+    ) -> Result<Pause, Fault> {
+        while self.steer_packets::<B>(window, input, steering) {
+            let Some((kind, body, rest)) = split_block::<B>(input)? else {
+                return Ok(Pause::NeedsInput);
+            };
+            match kind {
+                // Only a faulty one is left.
                 ENHANCED_PACKET | OBSOLETE_PACKET | SIMPLE_PACKET => {
-                    let packet = self.packet::<B>(kind, body)?;
-                    let link_type = packet.interface.link_type.map_err(Fault::LinkType)?;
-                    Fault::check_length(packet.captured_len, MAX_FRAME_LEN)?;
-                    let data = packet.tail.get(..packet.captured_len);
-                    let data = data.ok_or_else(|| corrupt("the frame overruns its block"))?;
-                    let nanos = |ticks| packet.interface.clock.nanos(ticks);
-                    steering.steer(link_type, data, || {
-                        (packet.original_len, packet.ticks.map_or(0, nanos))
-                    })
+                    return self.arrival::<B>(kind, body).map(|_| Pause::RoundOver);
                 }
                 SECTION_HEADER => {
                     self.start_section(body)?;
+                    *input = rest;
                     // `B` may no longer be the byte order.
-                    false
+                    break;
                 }
                 INTERFACE_DESCRIPTION if self.interfaces.len() == MAX_INTERFACES => {
                     return Err(corrupt("the section has more than 65536 interfaces"));
                 }
-                INTERFACE_DESCRIPTION => {
-                    self.interfaces.push(Interface::parse::<B>(body)?);
-                    true
-                }
-                _ => true,
-            };
-            *input = rest;
-            if !goes_on {
-                return Ok(Pause::RoundOver);
+                INTERFACE_DESCRIPTION => self.interfaces.push(Interface::parse::<B>(body)?),
+                _ => {}
             }
+            *input = rest;
         }
-        Ok(Pause::NeedsInput)
+        Ok(Pause::RoundOver)
+    }
+
+    /// Steers a run of good packet blocks. Returns whether the round has room for more.
+    #[inline(never)]
+    fn steer_packets<B: ByteOrder>(
+        &self,
+        window: &[u8],
+        input: &mut &[u8],
+        steering: &mut Steering,
+    ) -> bool {
+        let mut rest = *input;
+        let arrivals = iter::from_fn(|| {
+            let (kind, body, after) = split_block::<B>(rest).ok()??;
+            let (ENHANCED_PACKET | OBSOLETE_PACKET | SIMPLE_PACKET) = kind else { return None };
+            self.arrival::<B>(kind, body).ok().inspect(|_| rest = after)
+        });
+        let has_room = steering.steer_in(window, arrivals);
+        *input = rest;
+        has_room
+    }
+
+    #[inline(always)]
+    fn arrival<'a, B: ByteOrder>(
+        &'a self,
+        kind: u32,
+        body: &'a [u8],
+    ) -> Result<Arrival<'a, impl Describe>, Fault> {
+        let Packet { interface, tail, captured_len, original_len, ticks } =
+            self.packet::<B>(kind, body)?;
+        let link_type = interface.link_type.map_err(Fault::LinkType)?;
+        Fault::check_length(captured_len, MAX_FRAME_LEN)?;
+        let data =
+            tail.get(..captured_len).ok_or_else(|| corrupt("the frame overruns its block"))?;
+        let nanos = move |ticks: &[u8; 8]| {
+            interface
+                .clock
+                .nanos(u64::from(B::read_u32(ticks)) << 32 | u64::from(B::read_u32(&ticks[4..])))
+        };
+        let original_len_and_time = move || (original_len, ticks.map_or(0, nanos));
+        Ok(Arrival { link_type, data, original_len_and_time })
     }
 
     fn start_section(&mut self, body: &[u8]) -> Result<(), Fault> {
@@ -202,7 +241,7 @@ impl Pcapng {
             if self.is_big_endian { BigEndian::read_u16 } else { LittleEndian::read_u16 };
         match read_u16(&fixed[4..]) {
             1 => Ok(()),
-            major => Err(Fault::Corrupt(format!("pcapng version {major} is unknown"))),
+            major => Err(Fault::Corrupt(format!("pcapng version {major} is unknown").into())),
         }
     }
 
@@ -219,7 +258,7 @@ impl Pcapng {
         let word = |index: usize| B::read_u32(&fixed[4 * index..]);
         let id = if kind == OBSOLETE_PACKET { B::read_u16(fixed).into() } else { word(0) };
         let interface = self.interface(id)?;
-        let ticks = Some(u64::from(word(1)) << 32 | u64::from(word(2)));
+        let ticks = fixed[4..].first_chunk();
         Ok(Packet { interface, tail, captured_len: word(3) as usize, original_len: word(4), ticks })
     }
 

@@ -4,6 +4,7 @@ mod host;
 mod interface;
 mod netlink;
 mod offloads;
+mod records;
 #[allow(unsafe_code)]
 mod socket;
 #[allow(unsafe_code)]
@@ -37,6 +38,6 @@ trait Trying<T>: Sized {
 
 impl<T, E: Into<io::Error>> Trying<T> for std::result::Result<T, E> {
     fn trying_to(self, what: &str) -> Result<T> {
-        self.map_err(|cause| Error::System { what: what.into(), cause: cause.into().into() })
+        self.map_err(Into::into).map_err(Error::system(what))
     }
 }

@@ -12,15 +12,14 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::net::{AddressFamily, SocketType};
-use zerocopy::FromBytes;
 
-use super::offloads::{self, Merged};
+use super::records::{Reader, Rest};
 use super::sys::{self, Region};
 use super::watch::{NicLosses, Sleeper};
 use super::{Interface, Trying};
 use crate::packet::backend::{Offload, Parts, Source};
 use crate::packet::steering::Steering;
-use crate::packet::{LinkType, PortStats, Result};
+use crate::packet::{PortStats, Result};
 use crate::sync::{Wait, lock};
 
 /// Holds a merged frame of 64 KiB.
@@ -36,42 +35,6 @@ const BLOCK_HEADER: usize = offset_of!(libc::tpacket_block_desc, hdr);
 const BLOCK_STATUS: usize = BLOCK_HEADER + offset_of!(libc::tpacket_hdr_v1, block_status);
 const BLOCK_FRAMES: usize = BLOCK_HEADER + offset_of!(libc::tpacket_hdr_v1, num_pkts);
 const BLOCK_FIRST: usize = BLOCK_HEADER + offset_of!(libc::tpacket_hdr_v1, offset_to_first_pkt);
-
-const VLAN_TAG_LEN: usize = 4;
-const ETHERNET_ADDRESSES_LEN: usize = 12;
-
-/// `tpacket3_hdr`.
-#[derive(FromBytes)]
-#[repr(C)]
-struct FrameHeader {
-    next_offset: u32,
-    seconds: u32,
-    nanoseconds: u32,
-    captured_len: u32,
-    len: u32,
-    status: u32,
-    data_offset: u16,
-    _network_offset: u16,
-    _hash: u32,
-    vlan_control: u32,
-    vlan_type: u16,
-}
-
-/// `virtio_net_hdr`, which lies just before the frame and tells what offloads have left undone.
-#[derive(FromBytes)]
-#[repr(C)]
-struct Undone {
-    flags: u8,
-    segmentation: u8,
-    _header_len: u16,
-    segment_size: u16,
-    checksum_start: u16,
-    checksum_offset: u16,
-}
-
-impl Undone {
-    const NEEDS_CHECKSUM: u8 = 1;
-}
 
 pub(in crate::packet) fn open(
     interface: &Interface,
@@ -108,7 +71,7 @@ pub(in crate::packet) fn open(
 
     let socket = Arc::new(Socket { fd, counts: Mutex::default() });
     let offload = Losses { socket: Arc::clone(&socket), nic: NicLosses::new(interface)? };
-    let reader = Reader { link_type, segment: 0, scratch: Vec::new(), taken: 0 };
+    let reader = Reader::new(link_type);
     let source =
         Ring { socket, ring, blocks, block: 0, rest: None, reader, sleeper, give_up: None };
     Ok(Parts { source: Box::new(source), offload: Box::new(offload), interrupt: Some(interrupt) })
@@ -155,13 +118,6 @@ impl Offload for Losses {
         }
         self.nic.stop();
     }
-}
-
-/// The frames of a block that are still to be read.
-#[derive(Clone, Copy)]
-struct Rest {
-    offset: usize,
-    frames: u32,
 }
 
 struct Ring {
@@ -224,93 +180,4 @@ impl Source for Ring {
         }
         Ok(true)
     }
-}
-
-/// Turns the records of a block into the frames that were, or would have been, on the wire.
-struct Reader {
-    link_type: LinkType,
-    /// How many of the frames in the current record have been steered.
-    segment: usize,
-    scratch: Vec<u8>,
-    /// Records read, wrapping.
-    taken: u32,
-}
-
-impl Reader {
-    /// Reads until the block or the round ends.
-    fn read(&mut self, block: &mut [u8], rest: &mut Rest, steering: &mut Steering) {
-        let mut goes_on = true;
-        while goes_on && rest.frames > 0 {
-            let record = &mut block[rest.offset..];
-            let (header, _) =
-                FrameHeader::read_from_prefix(record).expect("a header fits its block");
-            // The kernel abandons the record of a frame whose offloads it cannot describe, and
-            // counts the frame as dropped.
-            let is_filled = header.status & libc::TP_STATUS_USER != 0;
-            goes_on = !is_filled || self.steer(&header, record, steering);
-            if self.segment == 0 {
-                self.taken = self.taken.wrapping_add(is_filled.into());
-                rest.offset += header.next_offset as usize;
-                rest.frames -= 1;
-            }
-        }
-    }
-
-    /// Returns `false` at the end of the round, with `segment` set if that is inside the record.
-    #[inline]
-    fn steer(&mut self, header: &FrameHeader, record: &mut [u8], steering: &mut Steering) -> bool {
-        if header.captured_len < header.len {
-            steering.stats.dropped.too_long += 1;
-            return true;
-        }
-        let start = usize::from(header.data_offset);
-        let (_, undone) =
-            Undone::read_from_suffix(&record[..start]).expect("it precedes the frame");
-        let mut frame = start..start + header.len as usize;
-        if header.status & libc::TP_STATUS_VLAN_VALID != 0 && self.link_type == LinkType::Ethernet {
-            frame.start -= VLAN_TAG_LEN;
-        }
-        let tag_len = start - frame.start;
-        let checksum_start = (undone.flags & Undone::NEEDS_CHECKSUM != 0)
-            .then_some(usize::from(undone.checksum_start));
-        let time = u64::from(header.seconds) * 1_000_000_000 + u64::from(header.nanoseconds);
-        let link_type = self.link_type;
-        let mut steer = |data: &[u8]| steering.steer(link_type, data, || (data.len() as u32, time));
-
-        if undone.segmentation != 0
-            && let Some(merged) = Merged::new(
-                link_type,
-                &record[start..frame.end],
-                checksum_start,
-                undone.segment_size.into(),
-            )
-        {
-            loop {
-                merged.write(self.segment, &mut self.scratch);
-                if tag_len > 0 {
-                    let at = ETHERNET_ADDRESSES_LEN;
-                    self.scratch.splice(at..at, vlan_tag(header));
-                }
-                let goes_on = steer(&self.scratch);
-                self.segment = (self.segment + 1) % merged.count();
-                if !goes_on || self.segment == 0 {
-                    return goes_on;
-                }
-            }
-        }
-        let frame = &mut record[frame];
-        if let Some(at) = checksum_start {
-            offloads::finish_checksum(frame, tag_len + at, undone.checksum_offset.into());
-        }
-        if tag_len > 0 {
-            frame.copy_within(VLAN_TAG_LEN..VLAN_TAG_LEN + ETHERNET_ADDRESSES_LEN, 0);
-            frame[ETHERNET_ADDRESSES_LEN..][..VLAN_TAG_LEN].copy_from_slice(&vlan_tag(header));
-        }
-        steer(frame)
-    }
-}
-
-/// The tag that the NIC or the kernel has taken out of the frame.
-fn vlan_tag(header: &FrameHeader) -> [u8; VLAN_TAG_LEN] {
-    (u32::from(header.vlan_type) << 16 | header.vlan_control & 0xffff).to_be_bytes()
 }

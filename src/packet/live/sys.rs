@@ -176,9 +176,15 @@ impl Region {
 
     #[inline]
     pub fn u64_at(&self, offset: usize) -> &AtomicU64 {
+        &self.u64s_at(offset, 1)[0]
+    }
+
+    #[inline]
+    pub fn u64s_at(&self, offset: usize, count: usize) -> &[AtomicU64] {
         assert!(offset.is_multiple_of(8));
+        let start = self.pointer(offset, count.saturating_mul(8));
         // SAFETY: aligned, and mapped for as long as `self` lives.
-        unsafe { AtomicU64::from_ptr(self.pointer(offset, 8).cast()) }
+        unsafe { std::slice::from_raw_parts(start.cast(), count) }
     }
 
     /// Starts to bring a line into the cache.
@@ -196,10 +202,12 @@ impl Region {
 
     /// # Safety
     ///
-    /// The kernel must have handed the range over, and not get it back while the slice lives.
+    /// The kernel must have handed the range over. While the slice lives, it must not get the range
+    /// back, and nothing else may use it.
     #[inline]
-    pub unsafe fn bytes(&mut self, offset: usize, len: usize) -> &mut [u8] {
-        // SAFETY: mapped, and by the caller's promise and `&mut self` used by nobody else.
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn bytes(&self, offset: usize, len: usize) -> &mut [u8] {
+        // SAFETY: mapped, and by the caller's promise used by nobody else.
         unsafe { std::slice::from_raw_parts_mut(self.pointer(offset, len), len) }
     }
 }

@@ -73,19 +73,22 @@ pub(in crate::packet) fn open(
     let layout = Layout::new(frames, depth, queues as usize, nic_ring as usize);
 
     let (sleeper, interrupt) = Sleeper::new(interface)?;
-    let mut rings = Vec::new();
+    let (mut rings, mut zero_copy) = (Vec::new(), false);
     for queue in 0..queues {
-        let ring = layout.new_ring()?;
+        let mut ring = layout.new_ring()?;
         match layout.bind(&ring, interface, queue, mode) {
             Err(Errno::INVAL) if queue > 0 && counted_queues.is_none() => break,
             bound => bound.trying_to(&format!("bind to queue {queue} of {}", interface.name))?,
+        }
+        let options = sockopt::xdp_options(&ring.socket).trying_to("ask for zero-copy")?;
+        zero_copy = options.contains(XdpOptionsFlags::XDP_OPTIONS_ZEROCOPY);
+        if !zero_copy {
+            ring.use_warm_chunks();
         }
         sockets.insert(&queue, &ring.socket.as_raw_fd()).trying_to("list a socket for XDP")?;
         sleeper.wake_on(ring.socket.as_fd())?;
         rings.push(ring);
     }
-    let zero_copy = sockopt::xdp_options(&rings[0].socket)
-        .is_ok_and(|options| options.contains(XdpOptionsFlags::XDP_OPTIONS_ZEROCOPY));
     tracing::info!(interface = interface.name, ?mode, zero_copy, queues = rings.len(), "XDP is on");
 
     let control = Control {

@@ -1,14 +1,13 @@
 //! The data path: from the rings of all receive queues to the port's rules.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
-use std::{mem, thread};
+use std::{iter, mem, thread};
 
 use super::ring::Ring;
 use crate::packet::backend::Source;
 use crate::packet::live::offloads;
 use crate::packet::live::watch::Sleeper;
-use crate::packet::steering::Steering;
+use crate::packet::steering::{Arrival, Describe, Steering, whole};
 use crate::packet::{LinkType, Result};
 
 /// The most chunks that a round takes from one ring, so that they soon return to the NIC.
@@ -49,6 +48,34 @@ impl Rings {
     }
 }
 
+#[inline(always)]
+fn arrival(
+    frame: &mut [u8],
+    finishes_checksum: bool,
+    now: u64,
+) -> Arrival<'_, impl Describe + use<>> {
+    if finishes_checksum {
+        offloads::finish_checksum_if_begun(frame);
+    }
+    whole(LinkType::Ethernet, frame, now)
+}
+
+/// Steers one ring's turn. Returns `false` at the end of the round.
+fn steer(ring: &mut Ring, steering: &mut Steering, finishes_checksums: bool, now: u64) -> bool {
+    let mut goes_on = true;
+    while goes_on && ring.held() < TURN && ring.waiting() > 0 {
+        let before = ring.held();
+        let frames = ring.whole_frames(TURN - before);
+        goes_on = steering.steer(frames.map(|frame| arrival(frame, finishes_checksums, now)));
+        if ring.held() == before
+            && let Some(frame) = ring.gathered_frame()
+        {
+            goes_on = steering.steer(iter::once(arrival(frame, finishes_checksums, now)));
+        }
+    }
+    goes_on
+}
+
 impl Source for Rings {
     fn wait(&mut self) -> Result<bool> {
         if !self.has_frames() && mem::take(&mut self.streak) >= BUSY {
@@ -66,13 +93,10 @@ impl Source for Rings {
         for _ in 0..self.rings.len() {
             let turn = self.next;
             self.next = (turn + 1) % self.rings.len();
-            let goes_on = self.rings[turn].receive(TURN, |frame| {
-                self.streak += 1;
-                if self.finishes_checksums {
-                    offloads::finish_checksum_if_begun(frame);
-                }
-                steering.steer(LinkType::Ethernet, frame, || (frame.len() as u32, now))
-            });
+            let ring = &mut self.rings[turn];
+            let goes_on = steer(ring, steering, self.finishes_checksums, now);
+            self.streak += ring.held() as usize;
+            ring.give_back()?;
             if !goes_on {
                 break;
             }
