@@ -8,7 +8,7 @@ use crate::support::*;
 
 const LEN: usize = 16 << 20;
 
-/// A peer that writes ones over a segment until that is refused, and a jetty for it to aim at.
+/// A peer that writes ones and twos in turn over a segment until that is refused, and a jetty for it to aim at.
 fn writer() -> Peer {
     Peer::spawn(|line| {
         let mut end = End::new(&Device::software());
@@ -20,10 +20,13 @@ fn writer() -> Peer {
             .context
             .import_segment(&SegmentDescriptor::from_bytes(&line.receive()).unwrap())
             .unwrap();
-        let ones = Segment::new(&end.context, LEN, Access::Local).unwrap();
-        ones.write(0, &vec![1; LEN]).unwrap();
-        let mut write =
-            || end.complete(Request::write(&target, ones.range(0..LEN), &remote, 0)).status;
+        let fills = Segment::new(&end.context, 2 * LEN, Access::Local).unwrap();
+        fills.write(0, &[vec![1; LEN], vec![2; LEN]].concat()).unwrap();
+        let mut from = 0;
+        let mut write = || {
+            from ^= LEN;
+            end.complete(Request::write(&target, fills.range(from..from + LEN), &remote, 0)).status
+        };
         assert_eq!(write(), Status::SUCCESS);
         line.nudge();
         assert_eq!(
@@ -33,21 +36,29 @@ fn writer() -> Peer {
     })
 }
 
-/// Has `peer` write over `segment`, and stops it while it does.
-fn stop_in_mid_copy(peer: &mut Peer, jetty: &Jetty, segment: &Segment) {
+/// Has `peer` write over `segment`, and stops it. If it copies through a mapping, which it can be
+/// stopped in, that is in the middle of a write.
+fn stop_while_writing(peer: &mut Peer, jetty: &Jetty, segment: &Segment, is_mapped: bool) {
     peer.line.send(&jetty.descriptor().to_bytes());
     peer.line.send(&segment.descriptor().to_bytes());
     peer.line.receive();
-    std::thread::sleep(MOMENT);
-    peer.stop();
+    eventually("it is stopped in mid-copy", || {
+        peer.stop();
+        let samples = [LEN / 4, LEN - LEN / 4].map(|at| bytes_of(segment, at, 1));
+        let is_there = !is_mapped || samples[0] != samples[1];
+        if !is_there {
+            peer.resume();
+        }
+        is_there
+    });
 }
 
 /// Whether unregistering succeeded. If so, nothing may land later; if not, the memory must be kept.
-fn unregister_under(mut peer: Peer, region: &Region) -> bool {
+fn unregister_under(mut peer: Peer, region: &Region, is_mapped: bool) -> bool {
     let context = Device::software().open().unwrap();
     let jetty = Jetty::new(&context).unwrap();
     let segment = Segment::register(&context, region, Access::ReadWrite).unwrap();
-    stop_in_mid_copy(&mut peer, &jetty, &segment);
+    stop_while_writing(&mut peer, &jetty, &segment, is_mapped);
     let closed = promptly(|| segment.close()).is_ok();
     let probe = Segment::register(&context, region, Access::Local).unwrap();
     probe.write(0, &vec![0; LEN]).unwrap();
@@ -55,7 +66,7 @@ fn unregister_under(mut peer: Peer, region: &Region) -> bool {
     peer.finish();
     let mut bytes = vec![0; LEN];
     probe.read(0, &mut bytes).unwrap();
-    assert!(!closed || !bytes.contains(&1), "a write landed after unregistering");
+    assert!(!closed || bytes == vec![0; LEN], "a write landed after unregistering");
     closed
 }
 
@@ -63,7 +74,7 @@ fn unregister_under(mut peer: Peer, region: &Region) -> bool {
 fn users_memory_is_either_safe_or_kept() {
     on_each_transport(|transport| {
         let (peer, region) = (writer(), Region::owning(vec![0_u8; LEN]));
-        let closed = unregister_under(peer, &region);
+        let closed = unregister_under(peer, &region, false);
         // Where this process does the copying, it never has to wait.
         assert!(closed || transport == Transport::SharedMemory);
         assert_eq!(region.into_owner::<Vec<u8>>().is_ok(), closed);
@@ -72,8 +83,7 @@ fn users_memory_is_either_safe_or_kept() {
 
 #[test]
 fn a_peer_that_is_stopped_in_a_mapped_region_makes_unregistering_fail() {
-    // The peer is all but always copying, but may be stopped between two copies.
-    assert!((0..10).any(|_| !unregister_under(writer(), &Region::new(LEN).unwrap())));
+    assert!(!unregister_under(writer(), &Region::new(LEN).unwrap(), true));
 }
 
 #[test]
@@ -82,7 +92,7 @@ fn a_peer_that_died_in_mid_copy_holds_nothing_up() {
     let context = Device::software().open().unwrap();
     let jetty = Jetty::new(&context).unwrap();
     let segment = Segment::register(&context, &region, Access::ReadWrite).unwrap();
-    stop_in_mid_copy(&mut peer, &jetty, &segment);
+    stop_while_writing(&mut peer, &jetty, &segment, true);
     peer.kill();
     segment.close().unwrap();
 }
@@ -93,14 +103,14 @@ fn a_segment_with_memory_of_its_own_never_waits_and_its_successor_is_untouched()
     let context = Device::software().open().unwrap();
     let jetty = Jetty::new(&context).unwrap();
     let segment = Segment::new(&context, LEN, Access::ReadWrite).unwrap();
-    stop_in_mid_copy(&mut peer, &jetty, &segment);
+    stop_while_writing(&mut peer, &jetty, &segment, true);
     segment.close().unwrap();
     let successor = Segment::new(&context, LEN, Access::ReadWrite).unwrap();
     peer.resume();
     peer.finish();
     let mut bytes = vec![0; LEN];
     successor.read(0, &mut bytes).unwrap();
-    assert!(!bytes.contains(&1));
+    assert!(bytes == vec![0; LEN]);
 }
 
 #[test]
