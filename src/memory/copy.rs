@@ -40,6 +40,8 @@ pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
     macro_rules! step {
         (16) => { step!(16, "movups {r}, [{f} + {i}]; movups [{t} + {i}], {r}" xmm_reg, "ldr {r:q}, [{f}, {i}]; str {r:q}, [{t}, {i}]" vreg) };
         (8) => { step!(8, "mov {r}, [{f} + {i}]; mov [{t} + {i}], {r}" reg, "ldr {r}, [{f}, {i}]; str {r}, [{t}, {i}]" reg) };
+        (4) => { step!(4, "mov {r:e}, [{f} + {i}]; mov [{t} + {i}], {r:e}" reg, "ldr {r:w}, [{f}, {i}]; str {r:w}, [{t}, {i}]" reg) };
+        (2) => { step!(2, "movzx {r:e}, word ptr [{f} + {i}]; mov [{t} + {i}], {r:x}" reg, "ldrh {r:w}, [{f}, {i}]; strh {r:w}, [{t}, {i}]" reg) };
         (1) => { step!(1, "mov {r}, [{f} + {i}]; mov [{t} + {i}], {r}" reg_byte, "ldrb {r:w}, [{f}, {i}]; strb {r:w}, [{t}, {i}]" reg) };
         ($bytes:literal, $x86:literal $x86_class:ident, $arm:literal $arm_class:ident) => {{
             #[cfg(target_arch = "x86_64")]
@@ -65,9 +67,30 @@ pub(crate) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
         if len & 8 != 0 {
             step!(8);
         }
-        while done < len {
+        if len & 7 == 0 {
+            return;
+        }
+        if len & 4 != 0 {
+            step!(4);
+        }
+        if len & 2 != 0 {
+            step!(2);
+        }
+        if len & 1 != 0 {
             step!(1);
         }
+    }
+}
+
+/// Asks for the cache line at any address, which is about to be written.
+#[inline(always)]
+pub(crate) fn prefetch_for_write(address: *const u8) {
+    // SAFETY: a prefetch changes nothing, and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 

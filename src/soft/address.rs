@@ -47,7 +47,7 @@ impl Address {
 
     /// The name of its Unix socket. The version keeps other formats apart.
     pub fn name(self) -> String {
-        format!("soft2/{}/{:08x}", Ipv6Addr::from(self.eid), self.uasid)
+        format!("soft3/{}/{:08x}", Ipv6Addr::from(self.eid), self.uasid)
     }
 
     pub fn service(self) -> Service {

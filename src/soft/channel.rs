@@ -10,9 +10,12 @@ use super::ring::{self, Consumer, Ending, Producer, Record};
 use super::status::NO_ANSWER;
 use super::target::Target;
 use super::wire::{Kind, Message, Sender};
-use crate::memory::{self, Mapping};
+use crate::memory::{self, Mapping, prefetch_for_write};
 use crate::sync::Socket;
 use crate::sys::urma::{urma_cr_status, urma_sge_t};
+
+/// Far enough for a line to arrive from the receiver's core before a short message needs it.
+const PREFETCH_DISTANCE: usize = 512;
 
 /// The sending end.
 pub(super) struct Outbound {
@@ -53,6 +56,7 @@ impl Outbound {
     }
 
     /// Whether nothing is in flight, and nothing more can be.
+    #[inline]
     pub fn is_spent(&self) -> bool {
         self.is_idle()
             && (self.is_lost() || self.target.strong_count() == 0 || self.ring.refusal().is_some())
@@ -78,11 +82,17 @@ impl Outbound {
     /// # Safety
     /// `payload` must name readable memory, `record.payload_len()` bytes of it and no more than
     /// `MAX_MESSAGE`.
+    #[inline(always)]
     pub unsafe fn push(&mut self, record: &Record, payload: &[urma_sge_t]) -> u64 {
-        // SAFETY: the slack holds the largest message, and the caller vouches for the source.
-        let fill =
-            |ring: &Mapping, at| unsafe { super::request::gather(payload, ring.base().add(at)) };
-        let (end, wake) = self.ring.push(record, fill);
+        let (end, wake) = self.ring.push(
+            record,
+            #[inline(always)]
+            |ring, at| {
+                prefetch_for_write(ring.base().wrapping_add(at + PREFETCH_DISTANCE));
+                // SAFETY: the slack holds the largest message, and the caller vouches for the source.
+                unsafe { super::request::gather(payload, ring.base().add(at)) }
+            },
+        );
         if wake {
             match self.opened.get() {
                 Some(Opening::Mapped(Some(doorbell))) => doorbell.set(),
@@ -93,6 +103,7 @@ impl Outbound {
     }
 
     /// The result of the oldest record, which ends at `end`, if it is known.
+    #[inline(always)]
     pub fn settle(&mut self, end: u64) -> Option<urma_cr_status> {
         let is_lost = self.is_lost();
         self.ring.settle(end, || (is_lost || self.neighbour.is_gone()).then_some(NO_ANSWER))
@@ -137,6 +148,13 @@ impl Inbound {
 
     pub fn is_from(&self, socket: &Arc<Socket>) -> bool {
         Arc::ptr_eq(&self.socket, socket)
+    }
+
+    /// Asks for the doorbell. A record that misses it is in sight now, or by the next `Kick`.
+    pub fn arm(&mut self) {
+        if !self.ring.arm() {
+            Message::new(Kind::Barrier, self.serial).send(&self.socket, &[]);
+        }
     }
 
     /// Answers a `Kick`, if one is waiting.

@@ -91,8 +91,8 @@ impl Jfc {
         unsafe {
             self.sources.as_owner(|sources| {
                 let mut count = 0;
-                for (_, source) in sources.iter() {
-                    count += match source {
+                for index in 0..sources.len() {
+                    count += match &sources[index].1 {
                         Source::Send(queue) => queue.poll(&mut out[count..]),
                         Source::Receive(queue) => queue.poll(&mut out[count..]),
                     };

@@ -35,6 +35,7 @@ pub(super) struct Export {
 }
 
 impl Export {
+    #[inline]
     pub fn allows(&self, token: u32, address: u64, len: u64, right: u32) -> bool {
         self.token.is_none_or(|own| own == token)
             && self.access & right == right

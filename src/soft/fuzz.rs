@@ -136,7 +136,7 @@ impl Fixture {
     /// Answers READs into the writable part, between WRITEs from it.
     fn replies(&self, bytes: &[u8], step: usize) {
         let (ours, peer) = sockets();
-        let stream = Outgoing::new(Sender::default(), &node(&self.context).hub, Weak::new());
+        let stream = Outgoing::new(Sender::default(), 6, &node(&self.context).hub, Weak::new());
         let piece = |offset, len| urma_sge_t {
             addr: (self.arena.base().expose_provenance() + WRITABLE + offset) as u64,
             len,
@@ -186,6 +186,7 @@ impl Fixture {
             if let Some((record, at)) = consumer.peek() {
                 assert!(at + record.payload_len() as usize <= ring::LEN);
                 consumer.take(&record, super::status::OK);
+                consumer.end_round(false);
             }
             ends.pop_front_if(|end| producer.settle(*end, || None).is_some());
         }

@@ -20,7 +20,7 @@ use super::status::{DENIED, NO_ANSWER, NO_RESOURCES};
 use super::window::Window;
 use super::wire::{self, Kind, Message};
 use crate::memory::Mapping;
-use crate::sync::{Event, Next, Received, SOCKET_FLAGS, Socket, Spawner, lock};
+use crate::sync::{Event, Next, Received, SOCKET_FLAGS, Socket, Spawner, heavy_barrier, lock};
 
 /// Each answer carries descriptors, which count against the user's limit until they are read.
 const MAX_IMPORTS_ASKED: usize = 16;
@@ -166,7 +166,11 @@ impl Neighbour {
     fn handle(self: &Arc<Self>, mut received: Received) -> io::Result<()> {
         let message = Message::parse(received.bytes())?;
         self.pinged_at.store(0, Relaxed);
-        if message.kind == Kind::Served {
+        if message.kind == Kind::Barrier {
+            heavy_barrier();
+            self.kick(message.serial);
+        }
+        if matches!(message.kind, Kind::Served | Kind::Barrier) {
             return Ok(());
         }
         let expected = lock(&self.expected).remove(&message.serial);

@@ -9,16 +9,17 @@ use std::time::{Duration, Instant};
 
 use super::channel::Inbound;
 use super::completion::Notifier;
-use super::device::{MAX_RECEIVE_SGE, rnr_time};
+use super::device::rnr_time;
 use super::events::Reporter;
 use super::object::{SUCCESS, with_room};
-use super::request::{entries, scatter};
+use super::request::entries;
 use super::ring::Record;
 use super::segment::allows_receive;
 use super::status::{BAD_RECEIVE, DENIED, NO_ANSWER, NOT_READY, OK};
 use super::stream::Line;
 use super::watchdog::{Alarm, Watchdog, Watched};
 use super::wire::Sender;
+use crate::memory::copy;
 use crate::sync::{Socket, lock};
 use crate::sys::urma::*;
 
@@ -41,8 +42,13 @@ impl Targets {
         for (id, queue) in lock(&self.0).iter() {
             let receives = &mut lock(&queue.state).receives;
             if receives.id == *id {
-                let names = |it: &&mut Posted| it.sges.iter().any(|sge| sge.tseg == segment);
-                receives.posted.iter_mut().filter(names).for_each(|it| it.capacity = None);
+                let mut later = receives.later_pieces.iter();
+                for receive in &mut receives.posted {
+                    let pieces = later.by_ref().take(receive.later).chain([&receive.first]);
+                    if pieces.filter(|piece| piece.segment == segment.addr()).count() > 0 {
+                        receive.capacity = None;
+                    }
+                }
             }
         }
     }
@@ -87,16 +93,29 @@ impl Origin {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+struct Piece {
+    address: usize,
+    len: usize,
+    /// The address of its segment's handle.
+    segment: usize,
+}
+
+impl Piece {
+    #[inline(always)]
+    fn of(sge: &urma_sge_t) -> Self {
+        Self { address: sge.addr as usize, len: sge.len as usize, segment: sge.tseg.addr() }
+    }
+}
+
 struct Posted {
     user_ctx: u64,
-    sges: [urma_sge_t; MAX_RECEIVE_SGE],
-    count: usize,
+    first: Piece,
+    /// How many of [`Receives::later_pieces`] are its own.
+    later: usize,
     /// `None` if it names memory that it may not write.
     capacity: Option<u64>,
 }
-
-// SAFETY: registered memory may be written from any thread.
-unsafe impl Send for Posted {}
 
 /// Raises an event, once, when fewer than `count` receives are left.
 pub(super) struct Threshold {
@@ -109,6 +128,8 @@ pub(super) struct Threshold {
 struct Receives {
     id: u32,
     posted: VecDeque<Posted>,
+    /// The pieces of `posted` other than the first of each.
+    later_pieces: VecDeque<Piece>,
     done: VecDeque<urma_cr_t>,
     threshold: Option<Threshold>,
 }
@@ -118,7 +139,7 @@ impl Receives {
     ///
     /// # Safety
     /// `payload` must have `record.payload_len()` readable bytes.
-    #[inline]
+    #[inline(always)]
     unsafe fn accept(
         &mut self,
         (record, payload): (&Record, *const u8),
@@ -131,12 +152,20 @@ impl Receives {
         let status = match receive.capacity {
             None => urma_cr_status::URMA_CR_LOC_ACCESS_ERR,
             Some(room) if room < len.into() => urma_cr_status::URMA_CR_LOC_LEN_ERR,
-            Some(_) => {
-                // SAFETY: the caller vouches for the source; `post` checked the destination.
-                unsafe { scatter(payload, len as usize, &receive.sges[..receive.count]) };
-                OK
-            }
+            Some(_) => OK,
         };
+        let (mut from, mut left) = (payload, if status == OK { len as usize } else { 0 });
+        let (mut piece, mut later) = (receive.first, 0..receive.later);
+        loop {
+            let part = left.min(piece.len);
+            // SAFETY: the caller vouches for the source; `post` checked the destination.
+            unsafe { copy(from, std::ptr::with_exposed_provenance_mut(piece.address), part) };
+            (from, left) = (from.wrapping_add(part), left - part);
+            let Some(next) = later.next().and_then(|_| self.later_pieces.pop_front()) else {
+                break;
+            };
+            piece = next;
+        }
         let mut flag = urma_cr_flag__bindgen_ty_1::default();
         flag.set_s_r(1);
         flag.set_jetty((target != self.id && origin.sender.is_jetty != 0).into());
@@ -194,6 +223,7 @@ impl ReceiveQueue {
             receives: Receives {
                 id,
                 posted: with_room(depth)?,
+                later_pieces: with_room(depth * usize::from(config.max_sge).saturating_sub(1))?,
                 done: with_room(depth)?,
                 threshold: None,
             },
@@ -218,7 +248,7 @@ impl ReceiveQueue {
     /// As for `urma_post_jfr_wr`.
     pub unsafe fn post(&self, mut next: *mut urma_jfr_wr_t, bad: *mut *mut urma_jfr_wr_t) -> i32 {
         let (mut state, mut status) = (lock(&self.state), SUCCESS);
-        let Receives { posted, done, .. } = &mut state.receives;
+        let Receives { posted, later_pieces, done, .. } = &mut state.receives;
         // SAFETY: the caller vouches for the list, its arrays and handles, and `bad`.
         unsafe {
             while let Some(wr) = next.as_ref() {
@@ -228,12 +258,17 @@ impl ReceiveQueue {
                     (*bad, status) = (next, if full { libc::ENOMEM } else { libc::EINVAL });
                     break;
                 }
-                let mut sges = [urma_sge_t::default(); MAX_RECEIVE_SGE];
-                sges[..given.len()].copy_from_slice(given);
-                let capacity =
-                    given.iter().map(|sge| allows_receive(sge).then_some(u64::from(sge.len))).sum();
-                let (user_ctx, count) = (wr.user_ctx, given.len());
-                posted.push_back(Posted { user_ctx, sges, count, capacity });
+                let mut capacity = Some(0);
+                for sge in given {
+                    capacity =
+                        capacity.filter(|_| allows_receive(sge)).map(|it| it + u64::from(sge.len));
+                }
+                let first = given.first().map_or(Piece::default(), Piece::of);
+                let later = given.len().saturating_sub(1);
+                if later > 0 {
+                    later_pieces.extend(given[1..].iter().map(Piece::of));
+                }
+                posted.push_back(Posted { user_ctx: wr.user_ctx, first, later, capacity });
                 next = wr.next;
             }
         }
@@ -253,8 +288,13 @@ impl ReceiveQueue {
             self.deliver(&mut state, true);
         }
         let done = &mut state.receives.done;
-        let count = out.len().min(done.len());
-        out.iter_mut().zip(done.drain(..count)).for_each(|(slot, cr)| _ = slot.write(cr));
+        let mut count = 0;
+        while let Some(slot) = out.get_mut(count)
+            && let Some(record) = done.pop_front()
+        {
+            slot.write(record);
+            count += 1;
+        }
         count
     }
 
@@ -278,7 +318,7 @@ impl ReceiveQueue {
         (*starved, *awaited) = (false, false);
         channels.retain_mut(|channel| {
             if armed {
-                channel.ring.arm();
+                channel.arm();
             }
             let (had_ended, mut took_any, mut blocked) =
                 (channel.ring.check_ending(), false, false);
@@ -295,6 +335,7 @@ impl ReceiveQueue {
                 channel.ring.take(&record, status);
                 took_any = true;
             }
+            channel.ring.end_round(armed);
             if !blocked {
                 channel.origin.is_content();
             }
@@ -311,7 +352,9 @@ impl ReceiveQueue {
         });
         if receives.done.len() > before {
             // The next receives go first to another sender.
-            channels.rotate_left(channels.len().min(1));
+            if channels.len() > 1 {
+                channels.rotate_left(1);
+            }
             self.notifier.notify(wake);
         }
     }

@@ -204,6 +204,7 @@ impl<'a> Request<'a> {
     }
 
     /// Its remote address, token id and token.
+    #[inline(always)]
     pub fn remote_key(&self) -> (u64, u32, u32) {
         self.remote
             .zip(self.import())

@@ -109,22 +109,22 @@ impl Shortcuts {
         (shortcut.registered, shortcut.serial) = (window.registered, window.serial);
     }
 
-    /// Does `wr` if it is an unsignalled, short WRITE or READ between the same handles.
+    /// Does `wr` if it is a short WRITE or READ between the same handles, and returns its length.
     ///
     /// # Safety
     /// The generation must be current, and `wr` as `Request::new` requires.
     #[inline(always)]
-    pub unsafe fn take(&self, wr: &urma_jfs_wr_t) -> bool {
+    pub unsafe fn take(&self, wr: &urma_jfs_wr_t) -> Option<u32> {
         // SAFETY: the flags are plain bits, and the opcode says which form the request has. In this
         // generation the same handles mean the same mappings, and the ranges are checked.
         unsafe {
             let (flags, rw) = (wr.flag.value, &wr.__bindgen_anon_1.rw);
             let is_write = wr.opcode == urma_opcode::URMA_OPC_WRITE;
-            if !(is_write || wr.opcode == urma_opcode::URMA_OPC_READ) || flags & SIGNALLED != 0 {
-                return false;
+            if !(is_write || wr.opcode == urma_opcode::URMA_OPC_READ) {
+                return None;
             }
             if rw.src.num_sge != 1 || rw.dst.num_sge != 1 {
-                return false;
+                return None;
             }
             let (from, to) = (&*rw.src.sge, &*rw.dst.sge);
             if is_write {
@@ -133,23 +133,26 @@ impl Shortcuts {
                 } else {
                     self.write.covers(from)
                 };
-                let Some(mapped) = self.write.locate(wr, to, from.len) else { return false };
-                if !readable || !self.write.is_registered() {
-                    return false;
+                if !readable {
+                    return None;
+                }
+                let (len, mapped) = (from.len, self.write.locate(wr, to, from.len)?);
+                if !self.write.is_registered() {
+                    return None;
                 }
                 order_write(flags);
-                copy_short(from.addr as *const u8, mapped, from.len as usize);
-                return true;
+                copy_short(from.addr as *const u8, mapped, len as usize);
+                return Some(len);
             }
             let is_plain = flags & (INLINE | urma_place_order::URMA_STRONG_ORDER.0) == 0;
-            let Some(mapped) = self.read.locate(wr, from, to.len) else { return false };
+            let (len, mapped) = (to.len, self.read.locate(wr, from, to.len)?);
             if !is_plain || !self.read.covers(to) || !self.read.is_registered() {
-                return false;
+                return None;
             }
-            copy_short(mapped, to.addr as *mut u8, to.len as usize);
+            copy_short(mapped, to.addr as *mut u8, len as usize);
             // As in `Window::transfer`.
             fence(Acquire);
-            self.read.is_registered()
+            self.read.is_registered().then_some(len)
         }
     }
 }

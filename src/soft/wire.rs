@@ -33,6 +33,8 @@ pub(super) enum Kind {
     Served,
     /// Carries a socket on which requests will come.
     Stream,
+    /// Asks the sender of a channel for a fence on all its threads, and then a `Kick`.
+    Barrier,
 }
 
 /// What a target knows of a send queue.

@@ -170,7 +170,6 @@ impl RemoteSegment {
 
     #[inline]
     pub(super) fn sge(&self, offset: usize, len: usize) -> urma_sge_t {
-        let addr = self.0.address.wrapping_add(offset as u64);
-        urma_sge_t { addr, len: len as u32, tseg: self.as_raw(), ..Default::default() }
+        super::translate::sge(self.0.address.wrapping_add(offset as u64), len, self.as_raw())
     }
 }

@@ -212,7 +212,6 @@ impl Segment {
 
     #[inline]
     pub(super) fn sge(&self, start: *mut u8, len: usize) -> urma_sge_t {
-        let addr = start.expose_provenance() as u64;
-        urma_sge_t { addr, len: len as u32, tseg: self.as_raw(), ..Default::default() }
+        super::translate::sge(start.expose_provenance() as u64, len, self.as_raw())
     }
 }

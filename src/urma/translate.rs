@@ -251,8 +251,8 @@ impl Terms {
             Local::Inline(_) if stores => Err(Error::Invalid("a READ cannot be inline")),
             Local::Inline(bytes) => {
                 at_most("the length of inline data", bytes.len(), self.max_inline)?;
-                let (addr, len) = (bytes.as_ptr().expose_provenance() as u64, bytes.len() as u32);
-                fill(&mut sges[0], urma_sge_t { addr, len, ..Default::default() });
+                let (addr, len) = (bytes.as_ptr().expose_provenance() as u64, bytes.len());
+                fill(&mut sges[0], sge(addr, len, std::ptr::null_mut()));
                 Ok((1, bytes.len()))
             }
             Local::Buffers => {
@@ -274,6 +274,12 @@ impl Terms {
             }
         }
     }
+}
+
+/// `Default` would be a call in another crate.
+#[inline(always)]
+pub(super) fn sge(addr: u64, len: usize, tseg: *mut urma_target_seg_t) -> urma_sge_t {
+    urma_sge_t { addr, len: len as u32, tseg, user_tseg: std::ptr::null_mut() }
 }
 
 /// Spares the stores of what is always zero.

@@ -3,6 +3,7 @@
 
 mod exhaustion;
 mod hosts;
+mod messages;
 mod revocation;
 mod strangers;
 mod streams;

@@ -23,7 +23,7 @@ fn call_tcp(jetty: &Jetty) -> TcpStream {
 
 fn unix_name(jetty: &Jetty) -> String {
     let (id, user) = (jetty.descriptor().id(), rustix::process::geteuid().as_raw());
-    format!("wharfage/{user}/soft2/{}/{:08x}", Ipv6Addr::from(id.eid.0), id.uasid)
+    format!("wharfage/{user}/soft3/{}/{:08x}", Ipv6Addr::from(id.eid.0), id.uasid)
 }
 
 fn call_unix(name: &str) -> OwnedFd {

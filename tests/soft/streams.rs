@@ -26,6 +26,68 @@ fn the_end_of_a_burst_arrives_without_another_call() {
 }
 
 #[test]
+fn a_burst_over_many_queues_arrives_without_another_call() {
+    Transport::Tcp.run(|| {
+        let Pair { near, far, target, remote } = Pair::new(&Device::software());
+        let mut jetties: Vec<_> = (0..8).map(|_| jetty_with(&near.context, |_| {})).collect();
+        let mut value = 0_u64;
+        for laps in [1, 2, 3, 50, 1, 50] {
+            for _ in 0..laps {
+                value += 1;
+                for (index, jetty) in jetties.iter_mut().enumerate() {
+                    let bytes = value.to_ne_bytes();
+                    let write = Request::write(&target, &bytes, &remote, index * 8);
+                    jetty.post(write.unsignalled()).unwrap();
+                }
+            }
+            eventually("the last writes land", || {
+                (0..8).all(|index| far.segment.atomic(index * 8).unwrap().load(Acquire) == value)
+            });
+        }
+    });
+}
+
+/// The target only peeks at these, and takes them out of the socket later.
+#[test]
+fn a_trickle_of_any_lengths_lands_once_and_in_order() {
+    Transport::Tcp.run(|| {
+        let Pair { mut near, mut far, target, remote } = Pair::new(&Device::software());
+        let (mut random, long) = (fastrand::Rng::with_seed(1), End::SEGMENT);
+        for seed in 0..200 {
+            let len = random.choice([0, 1, 8, 500, 990, 1010, 4060, 4100, long]).unwrap();
+            near.segment.write(0, &pattern(seed, len)).unwrap();
+            let write = Request::write(&target, near.segment.range(0..len), &remote, 0);
+            near.jetty.post(write.unsignalled()).unwrap();
+            far.jetty.post_receive(0, Buffers::None).unwrap();
+            let send = Request::send(&target, b"").immediate(seed);
+            let is_signalled = seed % 20 == 19;
+            near.jetty.post(if is_signalled { send } else { send.unsignalled() }).unwrap();
+            assert_eq!(far.received().immediate, Some(seed));
+            assert!(far.bytes(0, len) == pattern(seed, len));
+            if is_signalled {
+                near.sent().check().unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+fn a_refused_write_amid_a_run_touches_nothing_and_fails_alone() {
+    Transport::Tcp.run(|| {
+        let Pair { mut near, far, target, remote } = Pair::new(&Device::software());
+        let descriptor = far.segment.descriptor();
+        let wrong = descriptor.with_token(Token(!descriptor.token().0));
+        let wrong = near.context.import_segment(&wrong).unwrap();
+        let segments = [&remote, &remote, &wrong, &remote, &remote];
+        let write = |(at, segment)| Request::write(&target, b"x", segment, at);
+        near.jetty.post_all(&mut segments.into_iter().enumerate().map(write).collect()).unwrap();
+        let succeeded = segments.map(|_| near.sent().status == Status::SUCCESS);
+        assert_eq!(succeeded, [true, true, false, true, true]);
+        assert_eq!(far.bytes(0, 5), b"xx\0xx");
+    });
+}
+
+#[test]
 fn a_target_that_has_stopped_polling_still_serves() {
     Transport::Tcp.run(|| {
         let Pair { mut near, mut far, target, remote } = Pair::new(&Device::software());

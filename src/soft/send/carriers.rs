@@ -1,7 +1,6 @@
 //! A send queue's channels and streams.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::{Arc, Weak};
 
 use super::SendQueue;
@@ -32,6 +31,7 @@ struct Stream {
 }
 
 impl Stream {
+    #[inline]
     fn is_spent(&self) -> bool {
         self.settled == self.pushed && (self.peer.strong_count() == 0 || self.outgoing.has_ended())
     }
@@ -63,6 +63,7 @@ impl Carriers {
         self.streams.retain(|_, stream| !stream.is_spent());
     }
 
+    #[inline(always)]
     pub fn channel(
         &mut self,
         queue: &SendQueue,
@@ -70,25 +71,25 @@ impl Carriers {
         neighbour: &Arc<Neighbour>,
     ) -> Option<(usize, &mut Outbound)> {
         let key = Arc::as_ptr(target).addr();
-        if self.channels.get(&key).is_some_and(Outbound::is_spent) {
-            self.channels.remove(&key);
+        if self.channels.get(&key).is_none_or(Outbound::is_spent) {
+            self.open_channel(queue, target, neighbour);
         }
-        let channel = match self.channels.entry(key) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let opened = Outbound::open(queue.sender, target, neighbour);
-                new.insert(
-                    opened
-                        .inspect_err(|error| tracing::warn!(%error, "cannot open a channel"))
-                        .ok()?,
-                )
-            }
-        };
-        Some((key, channel))
+        Some((key, self.channels.get_mut(&key)?))
+    }
+
+    #[cold]
+    fn open_channel(&mut self, queue: &SendQueue, target: &Arc<Target>, to: &Arc<Neighbour>) {
+        let key = Arc::as_ptr(target).addr();
+        self.channels.remove(&key);
+        match Outbound::open(queue.sender, target, to) {
+            Ok(channel) => _ = self.channels.insert(key, channel),
+            Err(error) => tracing::warn!(%error, "cannot open a channel"),
+        }
     }
 
     /// # Safety
     /// As for [`Outgoing::push`].
+    #[inline(always)]
     pub unsafe fn push_to_stream(
         &mut self,
         queue: &SendQueue,
@@ -100,19 +101,24 @@ impl Carriers {
         if self.latest.is_some_and(|latest| latest.0 != key) {
             self.leave_stream();
         }
-        let open = || {
-            let outgoing = Outgoing::new(queue.sender, &queue.hub, queue.own.clone());
-            outgoing.connect(peer, queue.timeout);
-            Stream { outgoing, peer: Arc::downgrade(peer), pushed: 0, settled: 0, succeeded: 0 }
+        let stream = match self.streams.get_mut(&key) {
+            Some(stream) if !stream.is_spent() => stream,
+            _ => self.open_stream(queue, peer),
         };
-        let stream = self.streams.entry(key).or_insert_with(open);
-        if stream.is_spent() {
-            *stream = open();
-        }
         // SAFETY: the caller vouches for it.
-        stream.pushed = unsafe { stream.outgoing.push(request, last) };
+        let number = unsafe { stream.outgoing.push(request, last) };
+        stream.pushed = number;
         self.latest = Some((key, !last));
-        Ticket::Stream(key, stream.pushed)
+        Ticket::Stream(key, number)
+    }
+
+    #[cold]
+    fn open_stream(&mut self, queue: &SendQueue, peer: &Arc<Peer>) -> &mut Stream {
+        let outgoing = Outgoing::new(queue.sender, queue.depth, &queue.hub, queue.own.clone());
+        outgoing.connect(peer, queue.timeout);
+        let stream =
+            Stream { outgoing, peer: Arc::downgrade(peer), pushed: 0, settled: 0, succeeded: 0 };
+        self.streams.entry(Arc::as_ptr(peer).addr()).insert_entry(stream).into_mut()
     }
 
     /// For the end of a post.
@@ -135,7 +141,7 @@ impl Carriers {
     }
 
     /// The result of a carrier's oldest request, if it is known.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, ticket: Ticket) -> Option<urma_cr_status> {
         match ticket {
             Ticket::Channel(key, end) => self.channels.get_mut(&key)?.settle(end),

@@ -172,7 +172,7 @@ impl SendQueue {
         unsafe {
             let rest = self.state.try_as_owner(
                 #[inline(always)]
-                |state| state.post_short(self, first),
+                |state| state.post_short::<false>(self, first),
             );
             let rest = rest.unwrap_or(first);
             if rest.is_null() { SUCCESS } else { self.post_any(rest, bad) }
@@ -194,7 +194,8 @@ impl SendQueue {
                 self.state.as_owner(
                     #[inline(always)]
                     |state| {
-                        let (mut next, mut status) = (first, SUCCESS);
+                        let (mut next, mut status) =
+                            (state.post_short::<true>(self, first), SUCCESS);
                         while let Some(wr) = next.as_ref() {
                             status = state.post(self, wr);
                             if status != SUCCESS {
@@ -213,14 +214,18 @@ impl SendQueue {
 
     /// # Safety
     /// The caller must have a `lock_free` queue to itself.
+    #[inline]
     pub unsafe fn poll(&self, out: &mut [MaybeUninit<urma_cr_t>]) -> usize {
         let poll = |state: &mut State| {
             if !state.direct {
                 state.advance(self);
                 state.hurry_if_overdue();
             }
-            let count = out.len().min(state.done.len());
-            for (slot, outcome) in out.iter_mut().zip(state.done.drain(..count)) {
+            let mut count = 0;
+            while let Some(slot) = out.get_mut(count)
+                && let Some(outcome) = state.done.pop_front()
+            {
+                count += 1;
                 state.retired = state.retired.max(outcome.number);
                 if outcome.status == urma_cr_status::URMA_CR_WR_FLUSH_ERR_DONE {
                     state.mode = Mode::Stopped { drained: true };
@@ -308,6 +313,7 @@ impl SendQueue {
         })
     }
 
+    #[inline(always)]
     fn record(&self, outcome: &Outcome) -> urma_cr_t {
         let mut flag = urma_cr_flag__bindgen_ty_1::default();
         flag.set_jetty(self.sender.is_jetty);

@@ -39,29 +39,35 @@ pub(super) struct Outcome {
     pub number: u64,
     pub user_ctx: u64,
     pub len: u32,
-    signalled: bool,
     pub status: urma_cr_status,
 }
 
 impl Outcome {
     #[inline(always)]
     pub fn of(request: &Request<'_>, number: u64, status: urma_cr_status) -> Self {
-        let signalled = request.flags & SIGNALLED != 0;
-        Self { number, user_ctx: request.user_ctx, len: request.len as u32, signalled, status }
+        Self { number, user_ctx: request.user_ctx, len: request.len as u32, status }
     }
 
     fn marker(status: urma_cr_status) -> Self {
-        Self { number: 0, user_ctx: 0, len: 0, signalled: true, status }
+        Self { number: 0, user_ctx: 0, len: 0, status }
     }
 }
 
 struct Started {
     outcome: Outcome,
+    /// [`SIGNALLED`] or 0. A narrower field would have each entry built on the stack, and copied.
+    signalled: u64,
     awaits: Option<Ticket>,
 }
 
 /// What starting a request came to.
 type Start = (urma_cr_status, Option<Ticket>);
+
+/// Keeps the copying out of the code that posts messages.
+#[inline(never)]
+fn transfer(request: &Request<'_>, window: &Window) -> Option<urma_cr_status> {
+    request.transfer(window)
+}
 
 /// The latest request on a stream, and the latest on any other stream than that.
 #[derive(Default)]
@@ -73,7 +79,10 @@ struct Streamed {
 
 impl Streamed {
     fn note(&mut self, peer: usize, number: u64) {
-        *self = Self { peer, number, on_another: self.apart_from(Some(peer)) };
+        if self.peer != peer {
+            (self.peer, self.on_another) = (peer, self.number);
+        }
+        self.number = number;
     }
 
     fn apart_from(&self, peer: Option<usize>) -> u64 {
@@ -137,13 +146,13 @@ impl State {
         })
     }
 
-    /// The commonest case of [`post`](Self::post), which compiles to a loop that makes no call and
-    /// so spills nothing. Returns the first request that it leaves.
+    /// The commonest case of [`post`](Self::post). Unless it `SIGNALS`, it compiles to a loop that
+    /// makes no call. Returns the first request that it leaves.
     ///
     /// # Safety
     /// As for [`Request::new`], of each request in the list.
     #[inline(always)]
-    pub unsafe fn post_short(
+    pub unsafe fn post_short<const SIGNALS: bool>(
         &mut self,
         queue: &SendQueue,
         mut next: *mut urma_jfs_wr_t,
@@ -156,9 +165,14 @@ impl State {
         unsafe {
             while let Some(wr) = next.as_ref()
                 && posted < full
-                && self.shortcuts.take(wr)
+                && (SIGNALS || wr.flag.value & SIGNALLED == 0)
+                && let Some(len) = self.shortcuts.take(wr)
             {
                 (posted, next) = (posted + 1, wr.next);
+                if SIGNALS && wr.flag.value & SIGNALLED != 0 {
+                    let user_ctx = wr.user_ctx;
+                    self.complete(queue, Outcome { number: posted, user_ctx, len, status: OK });
+                }
             }
         }
         self.posted = posted;
@@ -212,12 +226,14 @@ impl State {
         let Some(request) = (unsafe { self.request(queue, wr) }) else { return libc::EINVAL };
         self.posted += 1;
         self.leave_direct();
-        if !(self.waiting.is_empty() && self.start(queue, &request, self.posted, wr.next.is_null()))
-        {
+        let (number, last) = (self.posted, wr.next.is_null());
+        let start =
+            if self.waiting.is_empty() { self.start(queue, &request, number, last) } else { None };
+        let Some((_, ticket)) = start else {
             self.waiting.push_back(Stored::new(&request));
-        }
-        let ticket =
-            self.started.back().and_then(|it| it.awaits).filter(|_| self.waiting.is_empty());
+            self.advance(queue);
+            return SUCCESS;
+        };
         match ticket {
             // Its reply resumes this queue, if that is awaited.
             Some(Ticket::Stream(..)) => queue.alarm.set(),
@@ -238,6 +254,7 @@ impl State {
     }
 
     /// Whether an earlier request that went another way must land first.
+    #[inline(always)]
     fn must_wait(&self, request: &Request<'_>, streamed: bool) -> bool {
         let Some(oldest) = self.started.front() else { return false };
         let pending = |number| oldest.outcome.number <= number;
@@ -253,42 +270,66 @@ impl State {
             || (is_near && streamed && pending(latest.message))
     }
 
-    /// False if the request must wait.
-    fn start(&mut self, queue: &SendQueue, request: &Request<'_>, number: u64, last: bool) -> bool {
+    /// `None` if the request must wait.
+    #[inline(always)]
+    fn start(
+        &mut self,
+        queue: &SendQueue,
+        request: &Request<'_>,
+        number: u64,
+        last: bool,
+    ) -> Option<Start> {
         if self.mode != Mode::Ready {
-            return false;
+            return None;
         }
         let plan = request.plan();
         if !matches!(plan, Plan::Stream) {
             self.carriers.leave_stream();
         }
         if self.must_wait(request, matches!(plan, Plan::Stream)) {
-            return false;
+            return None;
         }
-        let started = match plan {
+        let start = match plan {
             Plan::Fail(status) => Some((status, None)),
-            Plan::Unanswered => self.fail_if_silent(request),
-            Plan::Direct(window) => request.transfer(window).map(|status| (status, None)),
+            Plan::Unanswered => Some(self.fail_if_silent(request)?),
+            Plan::Direct(window) => transfer(request, window).map(|status| (status, None)),
             Plan::Channel(neighbour, window) => {
                 self.start_message(queue, request, number, neighbour, window)
             }
             Plan::Stream => Some(self.start_streamed(queue, request, number, last)),
         };
-        let Some((status, awaits)) = started else {
-            // The kernel may just have refused `process_vm_*`, which changes the plan.
-            let replan =
-                !matches!(plan, Plan::Unanswered) && matches!(request.plan(), Plan::Stream);
-            return replan && self.start(queue, request, number, last);
+        let Some(start) = start else {
+            return self.start_if_replanned(queue, request, number, last);
         };
-        self.started.push_back(Started { outcome: Outcome::of(request, number, status), awaits });
+        self.note_start(queue, request, number, start);
+        Some(start)
+    }
+
+    /// The kernel may just have refused `process_vm_*`, which changes the plan.
+    #[inline(never)]
+    fn start_if_replanned(
+        &mut self,
+        queue: &SendQueue,
+        request: &Request<'_>,
+        number: u64,
+        last: bool,
+    ) -> Option<Start> {
+        matches!(request.plan(), Plan::Stream).then(|| self.start(queue, request, number, last))?
+    }
+
+    #[inline(always)]
+    fn note_start(&mut self, queue: &SendQueue, request: &Request<'_>, number: u64, start: Start) {
+        let ((status, awaits), signalled) = (start, (request.flags & SIGNALLED).into());
+        let outcome = Outcome::of(request, number, status);
+        self.started.push_back(Started { outcome, signalled, awaits });
         self.suspend_if_failed(queue, status);
-        true
     }
 
     fn fail_if_silent(&self, request: &Request<'_>) -> Option<Start> {
         (self.silent == Arc::as_ptr(&request.target().peer).addr()).then_some((NO_ANSWER, None))
     }
 
+    #[inline(always)]
     fn start_streamed(
         &mut self,
         queue: &SendQueue,
@@ -308,6 +349,7 @@ impl State {
         (OK, Some(unsafe { self.carriers.push_to_stream(queue, request, last) }))
     }
 
+    #[inline(always)]
     fn start_message(
         &mut self,
         queue: &SendQueue,
@@ -332,7 +374,7 @@ impl State {
             let status = match channel.is_welcome() {
                 None if len > 0 => return self.fail_if_silent(request),
                 Some(Err(status)) => status,
-                _ => request.transfer(window)?,
+                _ => transfer(request, window)?,
             };
             if status != OK {
                 return Some((status, None));
@@ -346,20 +388,34 @@ impl State {
         Some((OK, Some(Ticket::Channel(key, unsafe { channel.push(&record, payload) }))))
     }
 
+    #[inline(always)]
     fn suspend_if_failed(&mut self, queue: &SendQueue, status: urma_cr_status) {
         if status != OK && queue.sender.suspends_on_error != 0 && self.mode == Mode::Ready {
-            self.mode = Mode::Suspended;
-            let outcome = Outcome::marker(urma_cr_status::URMA_CR_WR_SUSPEND_DONE);
-            self.started.push_back(Started { outcome, awaits: None });
-            queue.report_error();
+            self.suspend(queue);
         }
     }
 
-    #[inline]
+    #[cold]
+    fn suspend(&mut self, queue: &SendQueue) {
+        self.mode = Mode::Suspended;
+        let outcome = Outcome::marker(urma_cr_status::URMA_CR_WR_SUSPEND_DONE);
+        self.started.push_back(Started { outcome, signalled: SIGNALLED.into(), awaits: None });
+        queue.report_error();
+    }
+
+    #[inline(always)]
     fn complete(&mut self, queue: &SendQueue, outcome: Outcome) {
-        if outcome.signalled || outcome.status != OK {
-            self.done.push_back(outcome);
-            queue.notifier.notify(true);
+        self.done.push_back(outcome);
+        queue.notifier.notify(true);
+    }
+
+    /// Completes the oldest request that has started.
+    #[inline(always)]
+    fn finish_oldest(&mut self, queue: &SendQueue, status: urma_cr_status) {
+        if let Some(Started { outcome, signalled, .. }) = self.started.pop_front()
+            && (signalled != 0 || status != OK)
+        {
+            self.complete(queue, Outcome { status, ..outcome });
         }
     }
 
@@ -387,14 +443,14 @@ impl State {
 
     #[inline]
     fn settle_oldest(&mut self, queue: &SendQueue) -> bool {
-        let Some(&Started { mut outcome, awaits }) = self.started.front() else { return false };
-        if let Some(ticket) = awaits {
-            let Some(status) = self.carriers.settle(ticket) else { return false };
-            outcome.status = status;
+        let Some(oldest) = self.started.front() else { return false };
+        let mut status = oldest.outcome.status;
+        if let Some(ticket) = oldest.awaits {
+            let Some(verdict) = self.carriers.settle(ticket) else { return false };
+            status = verdict;
             self.suspend_if_failed(queue, status);
         }
-        self.started.pop_front();
-        self.complete(queue, outcome);
+        self.finish_oldest(queue, status);
         true
     }
 
@@ -406,13 +462,11 @@ impl State {
         let number = self.posted - waiting.len() as u64 + 1;
         let started = match waiting[0].failure {
             Some(status) if self.mode == Mode::Ready => {
-                let outcome = Outcome::of(&waiting[0].request(), number, status);
-                self.started.push_back(Started { outcome, awaits: None });
-                self.suspend_if_failed(queue, status);
+                self.note_start(queue, &waiting[0].request(), number, (status, None));
                 true
             }
             // It starts nothing unless the queue is ready.
-            _ => self.start(queue, &waiting[0].request(), number, false),
+            _ => self.start(queue, &waiting[0].request(), number, false).is_some(),
         };
         if let Some(mut first) = waiting.pop_front_if(|_| started).filter(|_| self.silent == 0) {
             self.budget = self.budget.saturating_sub(first.request().len);
@@ -472,11 +526,9 @@ impl State {
 
     /// Reports all that had started, once the streams are closed.
     pub fn finish_stop(&mut self, queue: &SendQueue) {
-        while let Some(Started { mut outcome, awaits }) = self.started.pop_front() {
-            if let Some(ticket) = awaits {
-                outcome.status = self.carriers.settle(ticket).unwrap_or(FLUSHED);
-            }
-            self.complete(queue, outcome);
+        while let Some(&Started { outcome, awaits, .. }) = self.started.front() {
+            let verdict = awaits.map(|ticket| self.carriers.settle(ticket).unwrap_or(FLUSHED));
+            self.finish_oldest(queue, verdict.unwrap_or(outcome.status));
         }
         self.carriers = Carriers::default();
         self.complete(queue, Outcome::marker(urma_cr_status::URMA_CR_WR_FLUSH_ERR_DONE));

@@ -9,6 +9,7 @@ use std::io;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::soft::device::{MAX_MESSAGE, MAX_TRANSFER};
+use crate::soft::exports::Export;
 use crate::soft::wire::garbage;
 use crate::sys::urma::urma_opcode;
 
@@ -44,6 +45,12 @@ impl Header {
     pub fn has_extension(&self) -> bool {
         self.opcode != ASK
             && !matches!(self.opcode(), urma_opcode::URMA_OPC_WRITE | urma_opcode::URMA_OPC_READ)
+    }
+
+    #[inline]
+    pub fn is_allowed_by(&self, export: &Export, right: u32) -> bool {
+        export.token_id == self.token_id
+            && export.allows(self.token, self.address, self.len.into(), right)
     }
 
     pub fn check(&self) -> io::Result<()> {

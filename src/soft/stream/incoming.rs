@@ -5,12 +5,13 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
-use zerocopy::IntoBytes;
+use zerocopy::FromBytes;
 
 use super::frame::{ASK, Extension, Header, Reply};
 use super::hub::{End, Hub, Line, PeerState};
-use super::input::Input;
+use super::input::{Input, place};
 use super::output::{Lender, Output};
+use crate::memory::SHORT_COPY;
 use crate::soft::exports::{Export, Exports};
 use crate::soft::receive::{Origin, Targets};
 use crate::soft::request::{Operands, apply_atomic, arrives_as, right_for};
@@ -103,9 +104,11 @@ impl End for Incoming {
     }
 
     fn acknowledge(&self) {
-        let mut state = lock(&self.state);
-        if std::mem::take(&mut state.owes_tcp_ack) {
-            state.line.acknowledge();
+        let State { owes_tcp_ack, input, line, .. } = &mut *lock(&self.state);
+        if std::mem::take(owes_tcp_ack) {
+            // The next read meets the failure again.
+            let _ = input.release(line.as_fd());
+            line.acknowledge();
         }
     }
 }
@@ -142,7 +145,12 @@ impl State {
         }
         // Any reply carries it.
         self.owes_tcp_ack = self.output.len() == 0;
+        self.input.may_peek = self.owes_tcp_ack;
         self.output.flush(self.line.as_fd())?;
+        if !self.owes_tcp_ack {
+            // Closing a socket with bytes in it would drop the reply.
+            self.input.release(self.line.as_fd())?;
+        }
         worked?;
         if self.starved && self.input.hung_up {
             return Err(io::ErrorKind::UnexpectedEof.into());
@@ -183,9 +191,32 @@ impl State {
             if job.status != OK {
                 self.reply(job.status);
                 (self.suspended, self.owes_reply) = (self.suspends_on_error, false);
+            } else if job.header.opcode() == urma_opcode::URMA_OPC_WRITE {
+                self.write_more();
             }
         }
         self.input.skip(self.line.as_fd(), usize::MAX).map(drop)
+    }
+
+    /// Does the short WRITEs into the latest segment that are next and have come whole, and holds
+    /// the segment once for them all.
+    fn write_more(&mut self) {
+        let Some(export) = &self.export else { return };
+        export.while_registered(|| {
+            while let Ok((header, rest)) = Header::read_from_prefix(self.input.unread())
+                && header.opcode() == urma_opcode::URMA_OPC_WRITE
+                && header.len as usize <= SHORT_COPY
+                && let Some(payload) = rest.get(..header.len as usize)
+                && header.is_allowed_by(export, URMA_ACCESS_WRITE)
+            {
+                let to = std::ptr::with_exposed_provenance_mut(header.address as usize);
+                // SAFETY: the range and the right are checked, and the segment is still registered.
+                unsafe { place(payload, to) };
+                self.input.consume(size_of::<Header>() + header.len as usize);
+                self.finished += 1;
+                self.owes_reply |= header.wants_reply != 0;
+            }
+        });
     }
 
     /// False if the peer must read first, which ends the turn.
@@ -199,7 +230,7 @@ impl State {
     }
 
     fn reply(&mut self, status: urma_cr_status) {
-        self.output.push(Reply { number: self.finished, status: status.0, len: 0 }.as_bytes());
+        self.output.push_value(Reply { number: self.finished, status: status.0, len: 0 });
     }
 
     fn next_job(&mut self) -> io::Result<Option<Job>> {
@@ -231,12 +262,8 @@ impl State {
 
     /// Checks a one-sided request before it touches anything, and finds its segment.
     fn admit(&mut self, job: &Job, right: u32) -> Result<(), urma_cr_status> {
-        let Header { token_id, token, address, len, .. } = job.header;
-        let allows = |export: &Arc<Export>| {
-            export.token_id == token_id
-                && export.allows(token, address, len.into(), right)
-                && export.is_registered()
-        };
+        let Header { token_id, address, .. } = job.header;
+        let allows = |it: &Arc<Export>| job.header.is_allowed_by(it, right) && it.is_registered();
         if !self.export.as_ref().is_some_and(allows) {
             self.export = Some(self.exports.find(token_id, address).filter(allows).ok_or(DENIED)?);
         }
@@ -295,7 +322,7 @@ impl State {
             let len = (job.header.len - job.done).min(READ_PART);
             let part = Reply { number: self.finished + 1, status: 0, len };
             let sent = Self::in_segment(&self.export, job, |from| {
-                self.output.push(part.as_bytes());
+                self.output.push_value(part);
                 // SAFETY: `admit` has checked the range, and the loan ends within this closure.
                 unsafe {
                     self.output.lend(Lender::default(), from.expose_provenance(), len as usize)
@@ -320,7 +347,7 @@ impl State {
         let apply = |at| unsafe { apply_atomic(at, len as usize, Operands { value, compare }) };
         match Self::in_segment(&self.export, job, apply) {
             Some(Some(old)) => {
-                self.output.push(Reply { number: self.finished + 1, status: 0, len }.as_bytes());
+                self.output.push_value(Reply { number: self.finished + 1, status: 0, len });
                 self.output.push(&old[..len as usize]);
             }
             Some(None) => job.status = MISALIGNED,

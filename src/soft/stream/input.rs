@@ -1,6 +1,10 @@
 //! Reading a stream: headers through a buffer, long payloads straight to where they belong.
+//!
+//! A trickle is only peeked at, and taken out of the socket later. Taking it makes the kernel free
+//! its packets and send TCP's acknowledgement, which would delay the caller's answer by a third.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{Ordering::Release, fence};
 
@@ -8,7 +12,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 use zerocopy::FromBytes;
 
-use crate::memory::{SHORT_COPY, copy};
+use crate::memory::{SHORT_COPY, copy, copy_short};
 
 /// It holds the longest SEND. Only pages that were used cost memory.
 const CAPACITY: usize = 128 << 10;
@@ -20,6 +24,26 @@ const HEADERS_ONLY: usize = 512;
 const TAIL: usize = 8;
 /// Other streams get their turn after this many reads.
 const CALLS_PER_TURN: u32 = 16;
+/// A read of no more than this is a trickle.
+const TRICKLE: usize = 1 << 10;
+/// The most that is left in the socket.
+const MAX_PEEKED: usize = 4 * TRICKLE;
+
+/// Lands a whole payload, which should be short.
+///
+/// # Safety
+/// `to` must have room for it.
+#[inline(always)]
+pub(super) unsafe fn place(payload: &[u8], to: *mut u8) {
+    let (body, tail) = payload.split_at(payload.len().saturating_sub(TAIL));
+    // SAFETY: the caller vouches for `to`.
+    unsafe {
+        copy_short(body.as_ptr(), to, body.len());
+        // The tail may also announce an earlier WRITE.
+        fence(Release);
+        copy_short(tail.as_ptr(), to.add(body.len()), tail.len());
+    }
+}
 
 pub(super) struct Input {
     bytes: Box<[u8]>,
@@ -31,6 +55,11 @@ pub(super) struct Input {
     readable: bool,
     /// Whether the peer has sent its last byte. That raises no further event.
     pub hung_up: bool,
+    /// Whether a trickle may be left in the socket, until [`release`](Self::release).
+    pub may_peek: bool,
+    is_trickle: bool,
+    /// Bytes that have been read, and are still in the socket.
+    peeked: usize,
 }
 
 impl Input {
@@ -43,6 +72,9 @@ impl Input {
             calls_left: 0,
             readable: false,
             hung_up: false,
+            may_peek: false,
+            is_trickle: false,
+            peeked: 0,
         }
     }
 
@@ -97,14 +129,49 @@ impl Input {
             (self.start, self.end) = (0, self.end - self.start);
         }
         let room = (CAPACITY - self.end).min(self.next_read);
-        let read = self.call(room, |input| {
-            let into = &mut input.bytes[input.end..][..room];
-            recv(socket, into, RecvFlags::DONTWAIT).map(|(len, _)| len)
-        })?;
+        // Peeking would hide the end of the stream.
+        let peeks = self.may_peek && self.is_trickle && !self.hung_up;
+        let read = if peeks && self.peeked + TRICKLE <= MAX_PEEKED {
+            let room = room.min(MAX_PEEKED - self.peeked);
+            self.call(room, |input| input.peek_more(socket, room))?
+        } else {
+            self.call(room, |input| {
+                input.release(socket)?;
+                let into = &mut input.bytes[input.end..][..room];
+                recv(socket, into, RecvFlags::DONTWAIT).map(|(len, _)| len)
+            })?
+        };
         if read > 0 {
+            self.is_trickle = read <= TRICKLE && !self.readable;
             (self.end, self.next_read) = (self.end + read, CAPACITY);
         }
         Ok(read > 0)
+    }
+
+    fn peek_more(&mut self, socket: BorrowedFd<'_>, room: usize) -> Result<usize, Errno> {
+        let mut space = [MaybeUninit::uninit(); MAX_PEEKED];
+        let flags = RecvFlags::DONTWAIT | RecvFlags::PEEK;
+        let ((seen, _), _) = recv(socket, &mut space[..self.peeked + room], flags)?;
+        let new = match seen.get(self.peeked..) {
+            _ if seen.is_empty() => return Ok(0),
+            None | Some([]) => return Err(Errno::AGAIN),
+            Some(new) => new,
+        };
+        self.bytes[self.end..][..new.len()].copy_from_slice(new);
+        self.peeked += new.len();
+        Ok(new.len())
+    }
+
+    /// Takes what was only peeked at out of the socket.
+    pub fn release(&mut self, socket: BorrowedFd<'_>) -> Result<(), Errno> {
+        let mut space = [MaybeUninit::uninit(); MAX_PEEKED];
+        while self.peeked > 0 {
+            match recv(socket, &mut space[..self.peeked], RecvFlags::DONTWAIT)?.1 {
+                0 => return Err(Errno::CONNRESET),
+                len => self.peeked -= len,
+            }
+        }
+        Ok(())
     }
 
     /// One read of up to `room` bytes, if this turn allows it. 0 if nothing has come.
@@ -143,14 +210,8 @@ impl Input {
         len: usize,
     ) -> io::Result<usize> {
         if len <= SHORT_COPY.min(self.end - self.start) {
-            let (from, body) = (self.unread().as_ptr(), len.saturating_sub(TAIL));
-            // SAFETY: the buffer holds `len` bytes, and the caller vouches for `to`.
-            unsafe {
-                copy(from, to, body);
-                // The tail may also announce an earlier WRITE.
-                fence(Release);
-                copy(from.add(body), to.add(body), len - body);
-            }
+            // SAFETY: the caller vouches for `to`.
+            unsafe { place(&self.unread()[..len], to) };
             self.consume(len);
             return Ok(len);
         }
@@ -171,8 +232,9 @@ impl Input {
             let (left, at) =
                 (if done < body { body - done } else { len - done }, to.wrapping_add(done));
             if self.start == self.end && left >= DIRECT {
-                self.next_read = HEADERS_ONLY;
-                let read = self.call(left, |_| {
+                (self.next_read, self.is_trickle) = (HEADERS_ONLY, false);
+                let read = self.call(left, |input| {
+                    input.release(socket)?;
                     // SAFETY: the caller vouches for `left` bytes there.
                     let read = unsafe {
                         libc::recv(socket.as_raw_fd(), at.cast(), left, libc::MSG_DONTWAIT)

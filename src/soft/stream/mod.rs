@@ -8,6 +8,7 @@ mod incoming;
 mod input;
 mod outgoing;
 mod output;
+mod pace;
 
 pub(super) use hub::{Hub, Line};
 pub(super) use outgoing::Outgoing;

@@ -10,12 +10,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::net::{Shutdown, shutdown, sockopt};
-use zerocopy::IntoBytes;
 
 use super::frame::{ASK, Extension, Header, Reply};
 use super::hub::{End, Hub, Line, PeerState};
 use super::input::Input;
 use super::output::{Lender, Output};
+use super::pace::Pace;
 use crate::soft::peer::Peer;
 use crate::soft::request::Request;
 use crate::soft::send::SendQueue;
@@ -24,12 +24,10 @@ use crate::soft::wire::{Sender, garbage};
 use crate::sync::{Wait, lock, sleep_on};
 use crate::sys::urma::{udma::MAX_READ_SGE, wr_flag::*, *};
 
-/// A post this soon after the last send continues a burst.
-const BURST_GAP: Duration = Duration::from_micros(2);
-/// This many posts of a burst still go out at once.
-const UNCORKED_POSTS: u32 = 2;
 /// No more than this is held back.
 const CORK_LIMIT: usize = 48 << 10;
+/// Fewer requests than this are not worth a call of their own.
+const LEAST_PART: u64 = 16;
 
 #[derive(Clone, Copy, Default)]
 struct Piece {
@@ -64,27 +62,27 @@ struct State {
     announced: usize,
     /// Whether the socket was full. Room raises an event.
     is_full: bool,
-    is_corked: bool,
+    pace: Pace,
     is_listed: bool,
     /// Whether we have stopped sending, so that the peer will hang up.
     is_closing: bool,
     posted_since_poll: bool,
-    last_send: Instant,
-    burst: u32,
     silent_ticks: u64,
 }
 
 pub(in crate::soft) struct Outgoing {
     state: Mutex<State>,
     suspends_on_error: bool,
+    /// This many requests are held back no longer, if the last asks for a reply.
+    part: u64,
     hub: Weak<Hub>,
     queue: Weak<SendQueue>,
 }
 
 impl Outgoing {
-    pub fn new(sender: Sender, hub: &Arc<Hub>, queue: Weak<SendQueue>) -> Arc<Self> {
+    pub fn new(sender: Sender, depth: u64, hub: &Arc<Hub>, queue: Weak<SendQueue>) -> Arc<Self> {
         let mut output = Output::default();
-        output.push(sender.as_bytes());
+        output.push_value(sender);
         let state = State {
             line: None,
             ended: None,
@@ -97,16 +95,15 @@ impl Outgoing {
             fetches: VecDeque::new(),
             announced: 0,
             is_full: false,
-            is_corked: false,
+            pace: Pace::new(),
             is_listed: false,
             is_closing: false,
             posted_since_poll: false,
-            last_send: Instant::now(),
-            burst: 0,
             silent_ticks: 0,
         };
         let (suspends_on_error, hub) = (sender.suspends_on_error != 0, Arc::downgrade(hub));
-        Arc::new(Self { state: Mutex::new(state), suspends_on_error, hub, queue })
+        let part = (depth / 3).max(LEAST_PART);
+        Arc::new(Self { state: Mutex::new(state), suspends_on_error, part, hub, queue })
     }
 
     /// Requests may be pushed meanwhile. A failure shows in their results.
@@ -143,6 +140,7 @@ impl Outgoing {
     ///
     /// # Safety
     /// Its local side must have been checked, and stay registered until it is settled.
+    #[inline(always)]
     pub unsafe fn push(self: &Arc<Self>, request: &Request<'_>, last: bool) -> u64 {
         let mut state = lock(&self.state);
         state.posted += 1;
@@ -165,20 +163,24 @@ impl Outgoing {
         self.send_or_cork(&mut state);
     }
 
+    #[inline(always)]
     fn send_or_cork(self: &Arc<Self>, state: &mut State) {
         state.posted_since_poll = true;
-        if state.is_full || state.output.len() == 0 {
-            return;
+        // The peer works on one part of a queue's requests while the next is posted.
+        let is_part = state.asked >= state.pace.sent + self.part;
+        let may_wait = state.output.len() < CORK_LIMIT && !is_part;
+        if !(state.is_full || state.output.len() == 0 || may_wait && state.pace.is_corked) {
+            self.send_unless_in_burst(state, may_wait);
         }
-        if state.output.len() < CORK_LIMIT {
-            if state.is_corked {
-                return;
-            }
-            state.burst = if state.last_send.elapsed() < BURST_GAP { state.burst + 1 } else { 0 };
-            if state.burst >= UNCORKED_POSTS
+    }
+
+    #[inline(never)]
+    fn send_unless_in_burst(self: &Arc<Self>, state: &mut State, may_wait: bool) {
+        if may_wait {
+            state.pace.note_post(Instant::now());
+            if state.pace.is_corked
                 && let Some(hub) = self.hub.upgrade()
             {
-                state.is_corked = true;
                 if !std::mem::replace(&mut state.is_listed, true) {
                     hub.cork(Arc::downgrade(self));
                 }
@@ -186,6 +188,7 @@ impl Outgoing {
             }
         }
         state.send();
+        state.pace.end_post();
     }
 
     /// Sends what is held back, if `always` or posts have paused. True if nothing is held now.
@@ -194,7 +197,7 @@ impl Outgoing {
         if std::mem::take(&mut state.posted_since_poll) && !always {
             return false;
         }
-        if state.is_corked {
+        if state.pace.is_corked {
             state.send();
         }
         state.is_listed = false;
@@ -343,6 +346,7 @@ impl End for Outgoing {
 impl State {
     /// # Safety
     /// As for [`Outgoing::push`].
+    #[inline(always)]
     unsafe fn encode(&mut self, request: &Request<'_>) {
         let (address, token_id, token) = request.remote_key();
         let header = Header {
@@ -356,12 +360,12 @@ impl State {
         if header.wants_reply != 0 {
             self.asked = self.posted;
         }
-        self.output.push(header.as_bytes());
+        self.output.push_value(header);
         if header.has_extension() {
             let target = request.target();
             let queue = u64::from(target.id) << 32 | u64::from(target.token);
             let other = if request.is_atomic() { request.compare } else { queue };
-            self.output.push(Extension { value: request.immediate, other }.as_bytes());
+            self.output.push_value(Extension { value: request.immediate, other });
         }
         let pieces = request.local.iter().map(|sge| Piece {
             address: sge.addr as usize,
@@ -391,19 +395,22 @@ impl State {
     fn ask(&mut self) {
         if self.asked < self.posted && self.ended.is_none() {
             self.asked = self.posted;
-            self.output.push(Header { opcode: ASK, ..Header::default() }.as_bytes());
+            self.output.push_value(Header { opcode: ASK, ..Header::default() });
         }
     }
 
     fn send(&mut self) {
-        self.is_corked = false;
-        let Some(line) = self.line.as_ref().filter(|_| self.output.len() > 0) else { return };
+        let Some(line) = self.line.as_ref().filter(|_| self.output.len() > 0) else {
+            self.pace.is_corked = false;
+            return;
+        };
         if self.output.flush(line.as_fd()).is_err() {
             // Replies may still be unread. Reading finds the end after them.
             self.output = Output::default();
             let _ = shutdown(line, Shutdown::Both);
         }
-        (self.is_full, self.last_send) = (self.output.len() > 0, Instant::now());
+        self.is_full = self.output.len() > 0;
+        self.pace.note_send(self.posted, Instant::now());
     }
 
     fn take(&mut self, Reply { number, status, len }: Reply) -> io::Result<()> {

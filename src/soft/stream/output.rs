@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::io::Errno;
+use zerocopy::IntoBytes;
 
 use crate::memory::copy;
 
@@ -45,6 +46,18 @@ impl Output {
     #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Unlike its bytes, a value need not be put together in memory first.
+    #[inline(always)]
+    pub fn push_value<T: IntoBytes + Copy>(&mut self, value: T) {
+        self.bytes.reserve(size_of::<T>());
+        let end = self.bytes.len();
+        // SAFETY: there is room, which the value fills, as it has no padding.
+        unsafe {
+            self.bytes.as_mut_ptr().add(end).cast::<T>().write_unaligned(value);
+            self.bytes.set_len(end + size_of::<T>());
+        }
     }
 
     /// # Safety
