@@ -32,7 +32,7 @@ fn play(serves: bool, mut from_peer: impl BufRead, mut to_peer: impl Write) -> R
             jetty.post(Request::send(&target, &ball))?;
         }
         // The completion hands the buffer back, and posting gives it away again.
-        let received = jetty.wait_receive(PATIENCE)?.ok()?;
+        let received = jetty.wait_receive(PATIENCE)?.into_result()?;
         assert_eq!(received.buffers[0][..], ball);
         jetty.post_receive(0, received.buffers)?;
         if !serves {

@@ -89,7 +89,7 @@ impl Kind for urma::Error {
             Self::Network(error) => error.kind(),
             Self::NoDevice { .. } => NotFound,
             Self::Limit { .. } | Self::Invalid(_) => InvalidInput,
-            Self::QueueFull => WouldBlock,
+            Self::Full => WouldBlock,
             Self::Stopped => BrokenPipe,
             Self::TimedOut | Self::Failed(Status::NO_ANSWER | Status::RECEIVER_NOT_READY) => {
                 TimedOut

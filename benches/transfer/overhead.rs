@@ -10,7 +10,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use wharfage::sys::urma::*;
 use wharfage::urma::{
-    Access, Context, Error, Jetty, QueueConfig, Refused, RemoteJetty, RemoteSegment, Request,
+    Access, Context, Error, Jetty, QueueOptions, Refused, RemoteJetty, RemoteSegment, Request,
     Segment,
 };
 
@@ -70,11 +70,11 @@ impl Rig {
         while index < REQUESTS - 1 {
             match self.post(kind, index, false) {
                 Ok(()) => index += 1,
-                Err(Refused { error: Error::QueueFull, .. }) => self.poll_silent()?,
+                Err(Refused { error: Error::Full, .. }) => self.poll_silent()?,
                 Err(refused) => return Err(refused.into()),
             }
         }
-        while let Err(Refused { error: Error::QueueFull, .. }) = self.post(kind, index, true) {
+        while let Err(Refused { error: Error::Full, .. }) = self.post(kind, index, true) {
             self.poll_silent()?;
         }
         Ok(self.safe.wait_send(PATIENCE)?.check()?)
@@ -181,7 +181,7 @@ pub fn compare(context: &Context) -> Result<Value> {
         remote: context.import_segment(&exposed.descriptor())?,
         exposed,
         bytes: pattern(SIZE),
-        depth: 1 << QueueConfig::new(context).send_depth.ilog2(),
+        depth: 1 << QueueOptions::new(context).send_depth.ilog2(),
     };
     type Safe = fn(&mut Rig) -> Result;
     let cases: [(&str, Kind, usize, Safe); 4] = [

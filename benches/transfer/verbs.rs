@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use wharfage::Jetty;
 use wharfage::urma::{
-    Access, Batch, Buffer, BufferPool, Completion, JettyDescriptor, Order, Piece, QueueConfig,
+    Access, Batch, Buffer, BufferPool, Completion, JettyDescriptor, Order, Piece, QueueOptions,
     RemoteJetty, RemoteSegment, Request, Segment, SegmentDescriptor,
 };
 
@@ -19,12 +19,12 @@ const WINDOW_BYTES: usize = 192 << 10;
 struct Ends {
     jetty: Jetty,
     target: RemoteJetty,
-    config: QueueConfig,
+    config: QueueOptions,
     job: Job,
 }
 
 pub fn prepare(job: Job, session: &mut Session) -> Result<Round> {
-    let (jetty, config) = (Jetty::new(&session.context)?, QueueConfig::new(&session.context));
+    let (jetty, config) = (Jetty::new(&session.context)?, QueueOptions::new(&session.context));
     if job.batch > config.send_depth {
         return Err(format!("a batch holds at most {} requests here", config.send_depth).into());
     }
@@ -79,7 +79,7 @@ impl TwoSided {
 
     fn reap_while(&mut self, busy: impl Fn(&Self) -> bool) -> Result {
         while busy(self) {
-            let done = self.ends.jetty.wait_send(PATIENCE)?.ok()?;
+            let done = self.ends.jetty.wait_send(PATIENCE)?.into_result()?;
             self.free.extend(done.buffers.into_first());
         }
         Ok(())
@@ -118,7 +118,7 @@ impl TwoSided {
     }
 
     fn receive(&mut self, last: bool) -> Result {
-        let Completion { buffers, .. } = self.ends.jetty.wait_receive(PATIENCE)?.ok()?;
+        let Completion { buffers, .. } = self.ends.jetty.wait_receive(PATIENCE)?.into_result()?;
         self.checker.check(&buffers[0], last)?;
         Ok(self.ends.jetty.post_receive(0, buffers)?)
     }

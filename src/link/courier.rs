@@ -258,7 +258,7 @@ impl Courier {
             };
             let into = segment.expect("it has been looked for").range(offset..offset + len);
             match self.jetty.post(Request::read(&self.target, into, &source, piece.from.offset)) {
-                Err(urma::Refused { error: urma::Error::QueueFull, .. }) => {
+                Err(urma::Refused { error: urma::Error::Full, .. }) => {
                     self.to_post.push_front(piece);
                     break;
                 }

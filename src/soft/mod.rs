@@ -33,8 +33,10 @@ mod watchdog;
 mod window;
 mod wire;
 
+#[doc(hidden)]
 pub use completion::rearm_from_any_thread;
 pub(crate) use device::on_network;
+#[doc(hidden)]
 pub use queues::{jetty_attr, jfr_attr, jfs_attr};
 pub(crate) use segment::mapping_of;
 

@@ -114,10 +114,15 @@ impl Completion {
 
     /// Like [`check`](Self::check), but passes the completion on, or else its buffers.
     #[inline]
-    pub fn ok(self) -> Result<Self, Refused> {
+    pub fn into_result(self) -> Result<Self, Refused> {
         match self.check() {
             Ok(()) => Ok(self),
             Err(error) => Err(Refused { error, buffers: self.buffers }),
         }
+    }
+
+    #[doc(hidden)]
+    pub fn ok(self) -> Result<Self, Refused> {
+        self.into_result()
     }
 }

@@ -11,6 +11,7 @@ const TIMEOUT_UNIT: Duration = Duration::from_nanos(4096);
 
 /// Whom a queue talks to. Both modes are reliable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Mode {
     /// RM: any number of targets.
     #[default]
@@ -29,10 +30,11 @@ impl Mode {
 }
 
 /// The settings of a [`Jetty`](super::Jetty), or of the one half that a [`Jfs`](super::Jfs) or
-/// [`Jfr`](super::Jfr) is. Start from [`QueueConfig::new`].
+/// [`Jfr`](super::Jfr) is. Start from [`QueueOptions::new`].
 #[derive(Clone, Debug)]
+#[must_use]
 #[non_exhaustive]
-pub struct QueueConfig {
+pub struct QueueOptions {
     /// Requests in flight at once.
     pub send_depth: usize,
     /// Pieces that one request gathers or, as a READ, scatters into.
@@ -66,7 +68,16 @@ pub struct QueueConfig {
     pub suspend_on_error: bool,
 }
 
-impl QueueConfig {
+macro_rules! setters {
+    ($($field:ident: $type:ty,)*) => {$(
+        #[doc = concat!("Sets [`", stringify!($field), "`](#structfield.", stringify!($field), ").")]
+        pub fn $field(self, $field: $type) -> Self {
+            Self { $field, ..self }
+        }
+    )*};
+}
+
+impl QueueOptions {
     /// Depths of 256, 4 pieces and 128 inline bytes, or what the device allows if that is less; a
     /// random token; and a time-out of 4.3 s, since a peer may be software on a busy host.
     pub fn new(context: &Context) -> Self {
@@ -87,6 +98,22 @@ impl QueueConfig {
             retry_pause: URMA_TYPICAL_MIN_RNR_TIMER as u8,
             suspend_on_error: false,
         }
+    }
+
+    setters! {
+        send_depth: usize,
+        send_pieces: usize,
+        inline: usize,
+        receive_depth: usize,
+        receive_pieces: usize,
+        token: TokenPolicy,
+        mode: Mode,
+        path: PathKind,
+        priority: Option<u8>,
+        timeout: Duration,
+        retries: Option<u8>,
+        retry_pause: u8,
+        suspend_on_error: bool,
     }
 
     pub(super) fn to_jfs_cfg(&self, jfc: &Jfc) -> Result<urma_jfs_cfg_t> {

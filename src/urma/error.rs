@@ -69,7 +69,7 @@ pub enum Error {
     Invalid(&'static str),
     /// The queue has no room until completions are polled.
     #[error("the queue is full; poll it for completions")]
-    QueueFull,
+    Full,
     /// The send queue is in the error state.
     #[error("the send queue has been stopped; recreate it")]
     Stopped,

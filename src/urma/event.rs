@@ -58,20 +58,25 @@ impl Event {
 }
 
 impl Context {
-    /// The next asynchronous event; `None` if the time ran out. Events need not be taken.
-    pub fn next_event(&self, wait: impl Into<Wait>) -> Result<Option<Event>> {
+    /// The next asynchronous event, if there is one. Events need not be taken.
+    pub fn poll_event(&self) -> Result<Option<Event>> {
+        self.while_no_queue_is_deleted(|| self.take_event())
+    }
+
+    /// The next asynchronous event.
+    pub fn wait_event(&self, wait: impl Into<Wait>) -> Result<Event> {
         let wait = wait.into().start();
         loop {
             let is_last_try = wait.expired();
-            let event = self.while_no_queue_is_deleted(|| self.take_event())?;
+            let event = self.poll_event()?;
             if event.is_some() || is_last_try {
-                return Ok(event);
+                return event.ok_or(Error::TimedOut);
             }
             sleep_on([self.event_fd()], wait).map_err(Error::system("sleep"))?;
         }
     }
 
-    /// A descriptor for `epoll` that is readable while there is an [event](Self::next_event).
+    /// A descriptor for `epoll` that is readable while there is an [event](Self::poll_event).
     pub fn event_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open while the context is live.
         unsafe { BorrowedFd::borrow_raw((*self.as_raw()).async_fd) }

@@ -3,7 +3,7 @@
 use super::jfc::Waitable;
 use super::{
     Batch, Buffers, Completion, Context, Error, JettyDescriptor, JettyId, Jfc, JfcId, Jfce, Jfr,
-    Jfs, QueueConfig, Refused, RemoteJetty, Request, Result, Shared,
+    Jfs, QueueOptions, Refused, RemoteJetty, Request, Result, Shared,
 };
 use crate::sync::Wait;
 use crate::sys::urma::urma_jetty_t;
@@ -24,18 +24,23 @@ pub struct Jetty<R = Jfr> {
 impl Jetty {
     /// A jetty of the default sizes, with its own [`Jfce`].
     pub fn new(context: &Context) -> Result<Self> {
-        Self::with_config(&Jfce::new(context)?, &QueueConfig::new(context))
+        Self::with_options(&Jfce::new(context)?, &QueueOptions::new(context))
     }
 
     /// A jetty of chosen sizes, whose events go to `jfce`.
-    pub fn with_config(jfce: &Jfce, config: &QueueConfig) -> Result<Self> {
+    pub fn with_options(jfce: &Jfce, config: &QueueOptions) -> Result<Self> {
         let jfr = Jfr::new(Jfc::clamped(jfce, config.receive_depth)?, config)?;
         Self::from_queues(Jfc::clamped(jfce, config.send_depth.saturating_add(1))?, jfr, config)
     }
 
+    #[doc(hidden)]
+    pub fn with_config(jfce: &Jfce, config: &QueueOptions) -> Result<Self> {
+        Self::with_options(jfce, config)
+    }
+
     /// A jetty whose send completions go to `jfc`, and that receives through `jfr`. Both must be on
     /// one [`Jfce`].
-    pub fn from_queues(jfc: Jfc, jfr: Jfr, config: &QueueConfig) -> Result<Self> {
+    pub fn from_queues(jfc: Jfc, jfr: Jfr, config: &QueueOptions) -> Result<Self> {
         if jfc.jfce().as_raw() != jfr.jfc().jfce().as_raw() {
             return Err(Error::Invalid("the two Jfcs of a jetty must share a Jfce"));
         }

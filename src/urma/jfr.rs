@@ -9,7 +9,7 @@ use super::jfc::{RawJfc, Waitable};
 use super::translate::translate_buffers;
 use super::{
     Buffer, Buffers, Completion, Context, JettyDescriptor, Jfc, JfcId, Jfce, Operation,
-    QueueConfig, Status,
+    QueueOptions, Status,
 };
 use crate::sync::Wait;
 use crate::sys::urma::*;
@@ -35,7 +35,7 @@ unsafe impl Send for Jfr {}
 
 impl Jfr {
     /// A receive queue whose completions go to `jfc`.
-    pub fn new(jfc: Jfc, config: &QueueConfig) -> Result<Self> {
+    pub fn new(jfc: Jfc, config: &QueueOptions) -> Result<Self> {
         let context = jfc.context().clone();
         config.check_receive(&context, jfc.depth)?;
         let (policy, token) = config.token.resolve()?;
@@ -89,7 +89,7 @@ impl Jfr {
 
     #[inline]
     fn post_raw(&mut self, buffers: &[Buffer]) -> Result<usize> {
-        let slot = *self.free_slots.last().ok_or(Error::QueueFull)?;
+        let slot = *self.free_slots.last().ok_or(Error::Full)?;
         translate_buffers(&self.context, buffers, Buffer::capacity, &mut self.sges)?;
         let src = urma_sg_t { sge: self.sges.as_mut_ptr(), num_sge: buffers.len() as u32 };
         let mut wr = urma_jfr_wr_t { src, user_ctx: slot as u64, next: ptr::null_mut() };

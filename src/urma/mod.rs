@@ -16,7 +16,7 @@
 //! let target = context.import_jetty(&server.descriptor())?;
 //! client.post(Request::send(&target, b"hello"))?;
 //!
-//! let received = server.wait(Wait::Forever)?.ok()?;
+//! let received = server.wait(Wait::Forever)?.into_result()?;
 //! assert_eq!(&received.buffers[0][..], b"hello");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -54,7 +54,7 @@ mod watch;
 
 pub use buffer::{Buffer, BufferPool, Buffers};
 pub use completion::{Completion, Operation, Status};
-pub use config::{Mode, QueueConfig};
+pub use config::{Mode, QueueOptions};
 pub use context::Context;
 pub use descriptor::{Eid, JettyDescriptor, JettyId, PathDescriptor, SegmentDescriptor};
 pub use device::{DEVICE_VARIABLE, Device};
@@ -71,6 +71,11 @@ pub(crate) use publisher::Publisher;
 pub use region::{CpuAccess, Region};
 pub use remote::{RemoteJetty, RemoteSegment};
 pub use request::{Order, Payload, Request, Word};
-pub use segment::{Access, Segment, SegmentConfig, SegmentRange};
+pub use segment::{Access, Segment, SegmentOptions, SegmentRange};
 pub use shared_jfr::{Shared, SharedJfr};
 pub use token::{Token, TokenId, TokenPolicy};
+
+#[doc(hidden)]
+pub type QueueConfig = QueueOptions;
+#[doc(hidden)]
+pub type SegmentConfig = SegmentOptions;

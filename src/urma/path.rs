@@ -6,6 +6,7 @@ use crate::sys::urma::*;
 
 /// The transport protocol of a path. A queue's priority must be one that carries it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum PathKind {
     /// The reliable transport.
     Rtp,

@@ -8,7 +8,9 @@ use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use super::translate::same_context;
-use super::{Error, Jetty, Jfce, QueueConfig, RemoteJetty, RemoteSegment, Result, Segment, Status};
+use super::{
+    Error, Jetty, Jfce, QueueOptions, RemoteJetty, RemoteSegment, Result, Segment, Status,
+};
 use crate::sys::urma::{wr_flag::*, *};
 
 const WORD_FLAGS: u32 = urma_place_order::URMA_STRONG_ORDER.0 | COMPLETION_ORDER | INLINE;
@@ -42,7 +44,7 @@ impl Publisher {
     /// The caller keeps within `config.send_depth` requests, and within the device's longest WRITE.
     pub fn new(
         jfce: &Jfce,
-        mut config: QueueConfig,
+        mut config: QueueOptions,
         source: &Segment,
         target: &RemoteJetty,
         remote: &RemoteSegment,
@@ -51,7 +53,7 @@ impl Publisher {
             same_context(jfce.context(), other)?;
         }
         (config.inline, config.suspend_on_error) = (8, true);
-        let mut jetty = Jetty::with_config(jfce, &config)?;
+        let mut jetty = Jetty::with_options(jfce, &config)?;
         jetty.jfs.in_flight.pin(source, target, remote);
         let write = |flags, from, to, next| urma_jfs_wr_t {
             opcode: urma_opcode::URMA_OPC_WRITE,

@@ -43,7 +43,7 @@ impl Context {
     }
 
     /// The same over one of the device's [paths](Self::paths), for queues of that kind of
-    /// [`path`](super::QueueConfig::path).
+    /// [`path`](super::QueueOptions::path).
     pub fn import_jetty_via(
         &self,
         descriptor: &JettyDescriptor,

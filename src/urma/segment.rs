@@ -29,8 +29,9 @@ pub enum Access {
 
 /// How memory is registered. An [`Access`] converts into it, with the defaults for the rest.
 #[derive(Clone, Debug)]
+#[must_use]
 #[non_exhaustive]
-pub struct SegmentConfig {
+pub struct SegmentOptions {
     /// What peers may do.
     pub access: Access,
     /// What they must show.
@@ -42,27 +43,24 @@ pub struct SegmentConfig {
     pub pinned: bool,
 }
 
-impl From<Access> for SegmentConfig {
+impl From<Access> for SegmentOptions {
     fn from(access: Access) -> Self {
         Self { access, token: TokenPolicy::Random, token_id: None, pinned: true }
     }
 }
 
-impl SegmentConfig {
+impl SegmentOptions {
     /// Sets what peers must show.
-    #[must_use]
     pub fn token(self, token: TokenPolicy) -> Self {
         Self { token, ..self }
     }
 
     /// Sets the entry in the protection table.
-    #[must_use]
     pub fn token_id(self, id: &TokenId) -> Self {
         Self { token_id: Some(id.clone()), ..self }
     }
 
     /// Leaves the pages unpinned.
-    #[must_use]
     pub fn unpinned(self) -> Self {
         Self { pinned: false, ..self }
     }
@@ -96,7 +94,7 @@ pub struct SegmentRange<'a> {
 impl Segment {
     /// Allocates and registers `size` zeroed bytes. On the software device this is the fastest
     /// memory, and unregistering it never waits for a peer.
-    pub fn new(context: &Context, size: usize, config: impl Into<SegmentConfig>) -> Result<Self> {
+    pub fn new(context: &Context, size: usize, config: impl Into<SegmentOptions>) -> Result<Self> {
         Self::register(context, &Region::single_use(size)?, config)
     }
 
@@ -104,9 +102,9 @@ impl Segment {
     pub fn register(
         context: &Context,
         region: &Region,
-        config: impl Into<SegmentConfig>,
+        config: impl Into<SegmentOptions>,
     ) -> Result<Self> {
-        let (SegmentConfig { access, token, token_id, pinned }, extent) =
+        let (SegmentOptions { access, token, token_id, pinned }, extent) =
             (config.into(), region.extent);
         not_empty(extent.size)?;
         if extent.cpu == CpuAccess::Read && access != Access::Read {

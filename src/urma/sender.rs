@@ -9,7 +9,7 @@ use super::handle::Handle;
 use super::jfc::RawJfc;
 use super::jfr::RawJfr;
 use super::translate::same_context;
-use super::{Context, JettyId, Jfc, Jfr, Mode, QueueConfig, RemoteJetty};
+use super::{Context, JettyId, Jfc, Jfr, Mode, QueueOptions, RemoteJetty};
 use crate::sys::urma::*;
 
 type Post<T> = unsafe extern "C" fn(*mut T, *mut urma_jfs_wr_t, *mut *mut urma_jfs_wr_t) -> i32;
@@ -40,7 +40,7 @@ pub(super) struct RawSender {
 
 impl RawSender {
     /// With a `jfr`, it is a jetty.
-    pub fn create(jfc: &Jfc, jfr: Option<&Jfr>, config: &QueueConfig) -> Result<Self> {
+    pub fn create(jfc: &Jfc, jfr: Option<&Jfr>, config: &QueueOptions) -> Result<Self> {
         let (context, mut jfs_cfg) = (jfc.context().clone(), config.to_jfs_cfg(jfc)?);
         let api = context.api();
         // SAFETY: the flags are plain bits, the arguments are valid, and each handle keeps the

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::jfc::Waitable;
 use super::{
-    Buffers, Completion, Jetty, JettyDescriptor, Jfc, JfcId, Jfce, Jfr, Jfs, QueueConfig, Refused,
+    Buffers, Completion, Jetty, JettyDescriptor, Jfc, JfcId, Jfce, Jfr, Jfs, QueueOptions, Refused,
     Result,
 };
 use crate::sync::{Wait, lock};
@@ -32,7 +32,7 @@ impl SharedJfr {
 
     /// A new jetty that receives through this queue, under its token, and whose own events go to
     /// `jfce`. A receive's [`destination`](Completion::destination) tells the jetties apart.
-    pub fn jetty(&self, jfce: &Jfce, config: &QueueConfig) -> Result<Jetty<Shared>> {
+    pub fn jetty(&self, jfce: &Jfce, config: &QueueOptions) -> Result<Jetty<Shared>> {
         let jfc = Jfc::clamped(jfce, config.send_depth.saturating_add(1))?;
         let jfr = lock(&self.jfr);
         let mut jfs = Jfs::create(jfc, Some(&jfr), config)?;

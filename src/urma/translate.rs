@@ -7,7 +7,7 @@ use super::error::at_most;
 use super::in_flight::InFlight;
 use super::request::{Local, Work};
 use super::{
-    Access, Buffer, Context, Error, Mode, Operation, PathKind, QueueConfig, RemoteJetty,
+    Access, Buffer, Context, Error, Mode, Operation, PathKind, QueueOptions, RemoteJetty,
     RemoteSegment, Result, Segment, SegmentRange,
 };
 use crate::sys::urma::*;
@@ -48,7 +48,7 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    pub fn new(context: &Context, config: &QueueConfig) -> Self {
+    pub fn new(context: &Context, config: &QueueOptions) -> Self {
         let limits = context.limits();
         Self {
             context: context.clone(),

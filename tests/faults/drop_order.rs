@@ -12,7 +12,7 @@ fn shared_and_bound_handles(
     local: &Segment,
     remote: &RemoteSegment,
 ) -> Vec<Box<dyn Any + Send>> {
-    let (jfce, mut config) = (Jfce::new(context).unwrap(), QueueConfig::new(context));
+    let (jfce, mut config) = (Jfce::new(context).unwrap(), QueueOptions::new(context));
     (config.mode, config.send_depth, config.receive_depth) = (Mode::Connection, 4, 4);
     let mut shared = SharedJfr::new(Jfr::new(Jfc::new(&jfce, 4).unwrap(), &config).unwrap());
     shared.post(0, BufferPool::new(context, 1, 64).unwrap().take().unwrap()).unwrap();

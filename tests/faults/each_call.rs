@@ -8,12 +8,12 @@ use crate::support::*;
 /// Makes one of everything, uses it, and ends with work in flight.
 fn life(device: &Device, closes: bool) -> Result<()> {
     let context = device.open()?;
-    let (jfce, config) = (Jfce::new(&context)?, QueueConfig::new(&context));
-    let mut jetty = Jetty::with_config(&jfce, &config)?;
+    let (jfce, config) = (Jfce::new(&context)?, QueueOptions::new(&context));
+    let mut jetty = Jetty::with_options(&jfce, &config)?;
     let mut jfs = Jfs::new(Jfc::new(&jfce, config.send_depth + 1)?, &config)?;
     let mut jfr = Jfr::new(Jfc::new(&jfce, config.receive_depth)?, &config)?;
     let token_id = TokenId::new(&context)?;
-    let terms = SegmentConfig::from(Access::Atomic).token_id(&token_id);
+    let terms = SegmentOptions::from(Access::Atomic).token_id(&token_id);
     let segment = Segment::new(&context, 8192, terms)?;
     drop(token_id);
     let remote = context.import_segment(&segment.descriptor())?;
@@ -29,14 +29,14 @@ fn life(device: &Device, closes: bool) -> Result<()> {
     // Its event is left for the teardown to acknowledge.
     assert_eq!(jfce.wait(PATIENCE)?, jfr.jfc().id());
     assert_eq!(jetty.wait(PATIENCE)?.status, Status::SUCCESS);
-    assert_is!(context.next_event(PATIENCE)?, Some(Event::ReceivesLow(_)));
+    assert_is!(context.wait_event(PATIENCE)?, Event::ReceivesLow(_));
 
     let path = context.paths(&jfr.descriptor(), PathKind::Rtp, 1)?[0];
     context.import_jetty_via(&jfr.descriptor(), &path)?.close()?;
     let mut connection = config.clone();
     connection.mode = Mode::Connection;
-    let mut one = Jetty::with_config(&jfce, &connection)?;
-    let mut other = Jetty::with_config(&jfce, &connection)?;
+    let mut one = Jetty::with_options(&jfce, &connection)?;
+    let mut other = Jetty::with_options(&jfce, &connection)?;
     let (to_one, to_other) = (
         context.import_jetty(&one.descriptor())?,
         context.import_jetty_via(&other.descriptor(), &path)?,

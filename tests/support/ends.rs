@@ -20,12 +20,12 @@ pub fn on_each_device(test: impl Fn(&Device)) {
 }
 
 /// A jetty with its own Jfce, and the default settings but for `change`.
-pub fn jetty_with(context: &Context, change: impl FnOnce(&mut QueueConfig)) -> Jetty {
-    let mut config = QueueConfig::new(context);
+pub fn jetty_with(context: &Context, change: impl FnOnce(&mut QueueOptions)) -> Jetty {
+    let mut config = QueueOptions::new(context);
     // On a busy machine a live peer can be silent for longer than the default.
     config.timeout = PATIENCE * 2;
     change(&mut config);
-    Jetty::with_config(&Jfce::new(context).unwrap(), &config).unwrap()
+    Jetty::with_options(&Jfce::new(context).unwrap(), &config).unwrap()
 }
 
 /// A copy of part of a segment.
@@ -54,7 +54,7 @@ impl End {
     }
 
     /// An end whose jetty has other settings.
-    pub fn with(device: &Device, change: impl FnOnce(&mut QueueConfig)) -> Self {
+    pub fn with(device: &Device, change: impl FnOnce(&mut QueueOptions)) -> Self {
         let context = device.open().unwrap();
         Self {
             jetty: jetty_with(&context, change),
@@ -112,7 +112,7 @@ impl Pair {
     }
 
     /// A pair whose jetties have other settings.
-    pub fn with(device: &Device, change: impl Fn(&mut QueueConfig)) -> Self {
+    pub fn with(device: &Device, change: impl Fn(&mut QueueOptions)) -> Self {
         let (near, far) = (End::with(device, &change), End::with(device, &change));
         let target = near.context.import_jetty(&far.jetty.descriptor()).unwrap();
         let remote = near.context.import_segment(&far.segment.descriptor()).unwrap();

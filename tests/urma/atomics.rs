@@ -19,7 +19,7 @@ fn atomics_change_one_word_of_either_width_and_report_what_it_held() {
             let (word, before) = (segment.atomic(at).unwrap(), bytes_of(&segment, 0, 64));
             word.store(u64::MAX - 1, Release);
             let mut apply = |request, operation, len| {
-                let done = near.complete(request).ok().unwrap();
+                let done = near.complete(request).into_result().unwrap();
                 assert_eq!((done.operation, done.len), (operation, len));
                 (done.previous.unwrap(), word.load(Acquire))
             };

@@ -36,7 +36,7 @@ fn a_batch_far_longer_than_the_queue_moves_its_pieces_only_and_completes_once() 
         let (far, remote) = exposed(&pair, Access::ReadWrite);
         let new = || Segment::new(&pair.near.context, SIZE, Access::Local).unwrap();
         let (from, into, bytes, pieces) = (new(), new(), pattern(1, SIZE), scattered(1));
-        assert!(pieces.len() > 2 * QueueConfig::new(&pair.near.context).send_depth);
+        assert!(pieces.len() > 2 * QueueOptions::new(&pair.near.context).send_depth);
         from.write(0, &bytes).unwrap();
         let (mut there, mut back) = (vec![0; SIZE], vec![0; SIZE]);
         for &Piece { local, remote, len } in &pieces {
@@ -49,7 +49,7 @@ fn a_batch_far_longer_than_the_queue_moves_its_pieces_only_and_completes_once() 
         for (batch, tag, operation) in [(write, 1, Operation::Write), (read, 2, Operation::Read)] {
             pair.near.jetty.post_batch(batch).unwrap();
             // An awkward device yields its core among these hundreds of requests.
-            let done = pair.near.jetty.wait_send(PATIENCE * 6).unwrap().ok().unwrap();
+            let done = pair.near.jetty.wait_send(PATIENCE * 6).unwrap().into_result().unwrap();
             assert_eq!((done.tag, done.operation, done.len), (tag, operation, total));
             assert_eq!(pair.near.jetty.in_flight(), 0);
         }
@@ -73,7 +73,8 @@ fn batches_and_requests_complete_in_the_order_posted_and_a_strong_word_lands_las
         far.post_receive(0);
         far.received().check().unwrap();
         assert!([far.bytes(1000, 1000), far.bytes(0, 1000)].concat() == pattern(3, 2000));
-        let reports = [(); 4].map(|()| near.sent().ok().map(|it| (it.tag, it.len)).unwrap());
+        let reports =
+            [(); 4].map(|()| near.sent().into_result().map(|it| (it.tag, it.len)).unwrap());
         assert_eq!(reports, [(0, 0), (1, 2000), (2, 0), (3, 0)]);
     });
 }
@@ -94,9 +95,9 @@ fn a_batch_with_a_bad_piece_is_refused_whole() {
     }
     let foreign = near.jetty.post_batch(Batch::write(&target, &far.segment, &remote, &[good]));
     assert_is!(foreign, Err(Error::Invalid(_)));
-    let mut config = QueueConfig::new(&near.context);
+    let mut config = QueueOptions::new(&near.context);
     config.suspend_on_error = true;
-    let mut suspending = Jetty::with_config(&Jfce::new(&near.context).unwrap(), &config).unwrap();
+    let mut suspending = Jetty::with_options(&Jfce::new(&near.context).unwrap(), &config).unwrap();
     let refused = suspending.post_batch(Batch::write(&target, &local, &remote, &[good]));
     assert_is!(refused, Err(Error::Invalid(_)));
     assert_eq!(near.complete(Request::write(&target, b"", &remote, 0).tag(5)).tag, 5);
@@ -155,7 +156,7 @@ fn a_batch_that_waits_for_room_keeps_its_handles_fills_the_queue_and_can_be_stop
         awkward.pause(true);
         near.jetty.post_batch(Batch::write(&target, &local, &remote, &pieces).tag(9)).unwrap();
         let refused = near.jetty.post(Request::send(&target, b""));
-        assert_is!(refused, Err(Refused { error: Error::QueueFull, .. }));
+        assert_is!(refused, Err(Refused { error: Error::Full, .. }));
         drop((local, target, remote));
         if stops {
             near.jetty.stop().unwrap();

@@ -112,7 +112,7 @@ fn tokens_are_random_unless_chosen_and_never_print() {
     let context = Context::open().unwrap();
     let token = || Segment::new(&context, 8, Access::Read).unwrap().descriptor().token();
     assert!(token() != token() || token() != token());
-    let chosen = SegmentConfig::from(Access::Read).token(TokenPolicy::Chosen(Token(0x7654_3210)));
+    let chosen = SegmentOptions::from(Access::Read).token(TokenPolicy::Chosen(Token(0x7654_3210)));
     let segment = Segment::new(&context, 8, chosen).unwrap();
     assert_eq!(segment.descriptor().token(), Token(0x7654_3210));
     let printed = format!("{segment:?} {:?}", segment.descriptor());

@@ -10,7 +10,10 @@ use crate::support::*;
 fn assert_fails(pair: &mut Pair, request: Request<'_>, status: Status) {
     let failed = pair.near.complete(request.tag(3));
     assert_eq!((failed.tag, failed.status, failed.len), (3, status, 0));
-    assert_is!(failed.ok(), Err(Refused { error: Error::Failed(_), buffers: Buffers::One(_) }));
+    assert_is!(
+        failed.into_result(),
+        Err(Refused { error: Error::Failed(_), buffers: Buffers::One(_) })
+    );
     let next = Request::write(&pair.target, b"", &pair.remote, 0);
     assert_eq!(pair.near.complete(next).status, Status::SUCCESS);
 }
@@ -92,7 +95,7 @@ fn every_request_is_reported_once_and_in_order_among_random_errors() {
             for tag in tags {
                 let done = near.sent();
                 assert_eq!((done.tag, &done.buffers[0][..]), (tag, &*pattern(tag, 64)));
-                match done.ok() {
+                match done.into_result() {
                     Ok(_) => assert_eq!(far.bytes(tag as usize * 64, 64), pattern(tag, 64)),
                     Err(_) => failures += 1,
                 }

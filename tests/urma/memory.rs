@@ -35,7 +35,7 @@ impl Kind {
         self,
         context: &Context,
         size: usize,
-        config: impl Into<SegmentConfig>,
+        config: impl Into<SegmentOptions>,
     ) -> Exposed {
         let config = config.into();
         let (segment, whole) = match self {
@@ -153,7 +153,10 @@ fn a_missing_right_touches_nothing() {
             let remote = pair.near.context.import_segment(&exposed.segment.descriptor()).unwrap();
             if access != Access::Local {
                 let read = Request::read(&pair.target, pair.near.buffer(1, 64), &remote, 0);
-                assert_eq!(pair.near.complete(read).ok().unwrap().buffers[0][..], pattern(99, 64));
+                assert_eq!(
+                    pair.near.complete(read).into_result().unwrap().buffers[0][..],
+                    pattern(99, 64)
+                );
             }
             assert_denied(pair, &remote, first_word(&exposed.segment), attempts);
             assert!(exposed.snapshot() == before);
@@ -189,7 +192,7 @@ fn an_unregistered_segment_is_out_of_reach_even_once_another_has_its_place() {
         segment.close().unwrap();
 
         let config =
-            SegmentConfig::from(Access::Atomic).token(TokenPolicy::Chosen(descriptor.token()));
+            SegmentOptions::from(Access::Atomic).token(TokenPolicy::Chosen(descriptor.token()));
         let successor = match whole {
             Some(whole) => {
                 let segment = Segment::register(&pair.far.context, &whole, config).unwrap();
@@ -220,12 +223,12 @@ fn large_and_odd_sizes_arrive_whole_between_any_kinds_and_touch_nothing_beside()
                 let (bytes, at) = (pattern(len as u64, len), (SIZE - len) / 3);
                 local.write(SIZE - len, &bytes).unwrap();
                 let write = Request::write(&target, local.range(SIZE - len..SIZE), &remote, at);
-                assert_eq!(near.complete(write).ok().unwrap().len, len);
+                assert_eq!(near.complete(write).into_result().unwrap().len, len);
                 expected[margin + at..][..len].copy_from_slice(&bytes);
 
                 local.write(0, &vec![0; len]).unwrap();
                 let read = Request::read(&target, local.range(0..len), &remote, at);
-                assert_eq!(near.complete(read).ok().unwrap().len, len);
+                assert_eq!(near.complete(read).into_result().unwrap().len, len);
                 assert!(bytes_of(&local, 0, len) == bytes, "{len} bytes of {kind:?} memory");
                 assert!(len < 65_537 || exposed.snapshot() == expected, "{len}, {kind:?}");
             }
@@ -278,7 +281,7 @@ fn one_allocation_is_registered_on_several_contexts() {
             writer.near.complete(Request::write(&writer.target, b"both", &to, 4)).check().unwrap();
             written.close().unwrap();
             let read = Request::read(&reader.target, reader.near.buffer(0, 4), &from, 4);
-            assert_eq!(&reader.near.complete(read).ok().unwrap().buffers[0][..], b"both");
+            assert_eq!(&reader.near.complete(read).into_result().unwrap().buffers[0][..], b"both");
             assert_eq!(&contents(&region)[4..8], b"both");
         }
     });
@@ -357,7 +360,7 @@ fn memory_that_the_processor_cannot_reach_is_refused_and_never_touched() {
             let region = Region::foreign(page.cast(), 4096, cpu, ());
             assert_is!(region.write(0, &[1]), Err(Error::Invalid(_)));
             assert_eq!(region.read(0, &mut [1]).is_ok(), cpu == CpuAccess::Read);
-            for config in [Access::Read.into(), SegmentConfig::from(Access::Read).unpinned()] {
+            for config in [Access::Read.into(), SegmentOptions::from(Access::Read).unpinned()] {
                 match Segment::register(&context, &region, config) {
                     Ok(segment) => assert!(cpu == CpuAccess::Read && segment.atomic(0).is_err()),
                     Err(error) => {
@@ -396,7 +399,7 @@ fn a_segment_takes_a_chosen_token_id_and_needs_no_token_if_told_so() {
     everywhere(|device| {
         let mut pair = Pair::new(device);
         let id = TokenId::new(&pair.far.context).unwrap();
-        let config = SegmentConfig::from(Access::ReadWrite).token_id(&id);
+        let config = SegmentOptions::from(Access::ReadWrite).token_id(&id);
         assert_is!(Segment::new(&pair.near.context, 8, config.clone()), Err(Error::Invalid(_)));
         let segment =
             Segment::new(&pair.far.context, 4096, config.token(TokenPolicy::Unchecked)).unwrap();

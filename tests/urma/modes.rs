@@ -13,7 +13,7 @@ fn assert_invalid(jetty: &mut Jetty, request: Request<'_>, reason: &str) {
 #[test]
 fn a_connection_carries_every_operation_to_the_one_target_that_it_is_bound_to() {
     everywhere(|device| {
-        let connection = |config: &mut QueueConfig| config.mode = Mode::Connection;
+        let connection = |config: &mut QueueOptions| config.mode = Mode::Connection;
         let Pair { mut near, mut far, target, remote } = Pair::with(device, connection);
         let back = far.context.import_jetty(&near.jetty.descriptor()).unwrap();
         assert_invalid(&mut near.jetty, Request::send(&target, b""), "bound");
@@ -57,7 +57,7 @@ fn modes_do_not_mix() {
     let of_connected = near.context.import_jetty(&connected.descriptor()).unwrap();
     assert_invalid(&mut near.jetty, Request::send(&of_connected, b""), "same mode");
     assert_is!(far.context.import_jetty(&connected.jfr().descriptor()), Err(Error::Invalid(_)));
-    let (jfce, mut config) = (Jfce::new(&near.context).unwrap(), QueueConfig::new(&near.context));
+    let (jfce, mut config) = (Jfce::new(&near.context).unwrap(), QueueOptions::new(&near.context));
     config.mode = Mode::Connection;
     let jfs = Jfs::new(Jfc::new(&jfce, config.send_depth + 1).unwrap(), &config);
     assert_is!(jfs, Err(Error::Invalid(_)));
@@ -67,7 +67,7 @@ fn modes_do_not_mix() {
 fn jetties_share_receives_and_lose_none_when_one_goes() {
     everywhere(|device| {
         let Pair { mut near, far, .. } = Pair::new(device);
-        let (jfce, config) = (Jfce::new(&far.context).unwrap(), QueueConfig::new(&far.context));
+        let (jfce, config) = (Jfce::new(&far.context).unwrap(), QueueOptions::new(&far.context));
         let jfr = Jfr::new(Jfc::new(&jfce, config.receive_depth).unwrap(), &config).unwrap();
         let mut shared = SharedJfr::new(jfr);
         let mut jetties = [(); 3].map(|()| shared.jetty(&jfce, &config).unwrap());
@@ -87,7 +87,7 @@ fn jetties_share_receives_and_lose_none_when_one_goes() {
         std::thread::spawn(|| gone.close()).join().unwrap().unwrap();
         renewed.recreate().unwrap();
         for index in [2, 0, 1] {
-            let got = shared.wait(PATIENCE).unwrap().ok().unwrap();
+            let got = shared.wait(PATIENCE).unwrap().into_result().unwrap();
             assert_eq!((got.destination, got.buffers[0][0]), (Some(ids[index]), index as u8));
         }
         let send = || near.jetty.post(Request::send(&targets[2], b"late")).unwrap();
@@ -104,7 +104,7 @@ fn a_chosen_path_serves_the_queues_whose_priority_carries_it() {
         for kind in [PathKind::Rtp, PathKind::Ctp] {
             let Some(priority) = limits.priorities(kind).last() else { continue };
             for mode in [Mode::Message, Mode::Connection] {
-                let choose = |it: &mut QueueConfig| {
+                let choose = |it: &mut QueueOptions| {
                     (it.path, it.priority, it.mode) = (kind, Some(priority), mode)
                 };
                 let mut ends = [(); 2].map(|()| End::with(device, choose));
@@ -139,10 +139,10 @@ fn a_chosen_path_serves_the_queues_whose_priority_carries_it() {
 #[test]
 fn a_path_that_does_not_match_the_queue_is_refused() {
     let Pair { near, far, target, .. } = Pair::new(&Device::software());
-    let (context, mut config) = (&near.context, QueueConfig::new(&near.context));
+    let (context, mut config) = (&near.context, QueueOptions::new(&near.context));
     (config.path, config.priority) =
         (PathKind::Ctp, context.limits().priorities(PathKind::Rtp).next());
-    let refused = Jetty::with_config(&Jfce::new(context).unwrap(), &config);
+    let refused = Jetty::with_options(&Jfce::new(context).unwrap(), &config);
     assert_is!(refused, Err(Error::Invalid(text)) if text.contains("priority"));
 
     let mut compact = jetty_with(context, |config| config.path = PathKind::Ctp);

@@ -57,7 +57,10 @@ fn unrelated_processes_send_write_and_read() {
             assert_eq!(end.complete(write.immediate(round)).status, Status::SUCCESS);
             assert_eq!(end.received().buffers[0][..], pattern(round, 300));
             let read = Request::read(&target, end.buffer(0, 300), &remote, 0);
-            assert_eq!(end.complete(read).ok().unwrap().buffers[0][..], pattern(round, 300));
+            assert_eq!(
+                end.complete(read).into_result().unwrap().buffers[0][..],
+                pattern(round, 300)
+            );
         }
         peer.line.nudge();
         peer.finish();

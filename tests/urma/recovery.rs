@@ -1,6 +1,5 @@
 //! The error state, retries, asynchronous events, and starting again.
 
-use wharfage::Wait;
 use wharfage::urma::*;
 
 use crate::assert_is;
@@ -42,7 +41,7 @@ fn stopping_completes_every_request_with_its_buffers_and_recreating_starts_afres
             // On udma, an unsignalled request that is flushed first may have succeeded.
             assert!(tag != 1 || ended.status == Status::FLUSHED);
         }
-        assert_eq!(near.sent().ok().unwrap().tag, 6);
+        assert_eq!(near.sent().into_result().unwrap().tag, 6);
         assert_eq!(far.bytes(0, 11), b"\0\0\0\0\0\0\0\0new");
 
         assert_eq!(far.complete(Request::send(&back, b"stale")).status, Status::NO_ANSWER);
@@ -129,7 +128,7 @@ fn a_message_that_finds_no_receive_fails_after_its_retries_and_is_not_delivered_
 #[test]
 fn a_receive_that_comes_between_retries_gets_the_message() {
     on_each_transport(|_| {
-        let slow = |it: &mut QueueConfig| (it.retries, it.retry_pause) = (Some(6), 31);
+        let slow = |it: &mut QueueOptions| (it.retries, it.retry_pause) = (Some(6), 31);
         let Pair { mut near, mut far, target, .. } =
             Pair::with(&Device::preferred().unwrap(), slow);
         near.jetty.post(Request::send(&target, b"")).unwrap();
@@ -146,18 +145,18 @@ fn events_name_their_queue_and_hold_up_no_teardown() {
         let mut pair = Pair::with(&ledger.device, |config| config.suspend_on_error = true);
         let forbidden = forbidden(&pair);
         let Pair { near, far, target, .. } = &mut pair;
-        assert_eq!(far.context.next_event(Wait::No).unwrap(), None);
+        assert_eq!(far.context.poll_event().unwrap(), None);
         (0..3).for_each(|tag| far.post_receive(tag));
         far.jetty.warn_below(2).unwrap();
         near.complete(Request::send(target, b"")).check().unwrap();
-        assert_eq!(far.context.next_event(MOMENT).unwrap(), None);
+        assert_is!(far.context.wait_event(MOMENT), Err(Error::TimedOut));
         let send = || near.complete(Request::send(target, b"")).check().unwrap();
-        let event = woken_by(send, || far.context.next_event(PATIENCE)).unwrap();
-        assert_eq!(event, Some(Event::ReceivesLow(far.jetty.jfr().descriptor().id())));
+        let event = woken_by(send, || far.context.wait_event(PATIENCE)).unwrap();
+        assert_eq!(event, Event::ReceivesLow(far.jetty.jfr().descriptor().id()));
 
         assert!(near.complete(Request::write(target, b"", &forbidden, 0)).check().is_err());
-        let event = near.context.next_event(PATIENCE).unwrap();
-        assert_eq!(event, Some(Event::SendQueueFailed(near.jetty.id())));
+        let event = near.context.wait_event(PATIENCE).unwrap();
+        assert_eq!(event, Event::SendQueueFailed(near.jetty.id()));
         // This one is never taken.
         near.jetty.resume().unwrap();
         assert!(near.complete(Request::write(target, b"", &forbidden, 0)).check().is_err());

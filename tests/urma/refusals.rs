@@ -16,7 +16,7 @@ fn assert_refused(result: Result<(), Refused>, buffers: usize, reason: &str) {
 fn requests_that_make_no_sense_are_refused() {
     everywhere(|device| {
         let Pair { mut near, far, target, remote } = Pair::new(device);
-        let (context, config) = (near.context.clone(), QueueConfig::new(&near.context));
+        let (context, config) = (near.context.clone(), QueueOptions::new(&near.context));
         let (limits, local) = (context.limits(), near.segment.clone());
         let oversized =
             |limit: usize| BufferPool::new(&context, 1, limit + 1).unwrap().take().unwrap();
@@ -64,7 +64,7 @@ fn a_request_like_the_last_is_checked_and_aimed_like_any_other() {
         let elsewhere = context.import_segment(&small.descriptor()).unwrap();
         let read_only = Segment::new(&context, 8, Access::Read).unwrap();
         let foreign_target = far.context.import_jetty(&near.jetty.descriptor()).unwrap();
-        let long = vec![0; QueueConfig::new(&context).inline + 1];
+        let long = vec![0; QueueOptions::new(&context).inline + 1];
         local.write(0, &pattern(1, 16)).unwrap();
         let write = |range, to, at| Request::write(&target, local.range(range), to, at);
         let read = |into| Request::read(&target, into, &remote, 0);
@@ -102,7 +102,7 @@ fn a_request_like_the_last_is_checked_and_aimed_like_any_other() {
 fn full_queues_refuse_until_a_completion_is_taken() {
     everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
-        let config = QueueConfig::new(&near.context);
+        let config = QueueOptions::new(&near.context);
         for _ in 0..config.send_depth {
             near.jetty.post(Request::write(&target, b"", &remote, 0)).unwrap();
         }
@@ -153,9 +153,9 @@ fn a_chain_stops_at_the_request_that_the_device_refuses() {
     // SAFETY: it is the software device, but for a refusal that URMA allows.
     let ledger = Ledger::over(&unsafe { Device::list_from(&NARROW) }.unwrap()[0]);
     let Pair { mut near, far, target, remote } = Pair::new(&ledger.device);
-    let mut config = QueueConfig::new(&near.context);
+    let mut config = QueueOptions::new(&near.context);
     config.send_pieces = 7;
-    near.jetty = Jetty::with_config(&Jfce::new(&near.context).unwrap(), &config).unwrap();
+    near.jetty = Jetty::with_options(&Jfce::new(&near.context).unwrap(), &config).unwrap();
     let read = |pieces| {
         let into: Vec<_> = (0..pieces).map(|_| near.buffer(0, 8)).collect();
         Request::read(&target, into, &remote, 0).tag(pieces)
@@ -182,7 +182,7 @@ fn sizes_beyond_the_device_are_refused_by_name() {
     everywhere(|device| {
         let context = device.open().unwrap();
         let jfce = Jfce::new(&context).unwrap();
-        type Field = fn(&mut QueueConfig) -> &mut usize;
+        type Field = fn(&mut QueueOptions) -> &mut usize;
         let fields: [(&str, Field); 5] = [
             ("send_depth", |config| &mut config.send_depth),
             ("send_pieces", |config| &mut config.send_pieces),
@@ -191,13 +191,13 @@ fn sizes_beyond_the_device_are_refused_by_name() {
             ("inline", |config| &mut config.inline),
         ];
         for (name, field) in fields {
-            let mut config = QueueConfig::new(&context);
+            let mut config = QueueOptions::new(&context);
             *field(&mut config) = usize::MAX;
-            assert_is!(Jetty::with_config(&jfce, &config), Err(Error::Limit { what, .. }) if what == name);
+            assert_is!(Jetty::with_options(&jfce, &config), Err(Error::Limit { what, .. }) if what == name);
             *field(&mut config) = 0;
-            assert_eq!(Jetty::with_config(&jfce, &config).is_ok(), name == "inline");
+            assert_eq!(Jetty::with_options(&jfce, &config).is_ok(), name == "inline");
         }
-        let config = QueueConfig::new(&context);
+        let config = QueueOptions::new(&context);
         let no_room_for_the_marker = Jfc::new(&jfce, config.send_depth).unwrap();
         assert_is!(Jfs::new(no_room_for_the_marker, &config), Err(Error::Limit { .. }));
         assert_is!(Segment::new(&context, 0, Access::Local), Err(Error::Invalid(_)));

@@ -16,11 +16,11 @@ fn a_send_fills_a_receive_and_both_hand_their_buffers_back() {
             if let Some(value) = immediate {
                 request = request.immediate(value);
             }
-            let sent = near.complete(request).ok().unwrap();
+            let sent = near.complete(request).into_result().unwrap();
             assert_eq!((sent.tag, sent.operation, sent.len), (9, Operation::Send, len));
             assert_eq!(sent.buffers[0][..], pattern(1, len));
 
-            let got = far.received().ok().unwrap();
+            let got = far.received().into_result().unwrap();
             assert_eq!((got.tag, got.operation, got.len), (7, Operation::Receive, len));
             assert_eq!((got.immediate, &got.buffers[0][..]), (immediate, &pattern(1, len)[..]));
             let (source, id) = (got.source.unwrap(), near.jetty.id());
@@ -47,8 +47,11 @@ fn the_longest_sends_keep_their_order_and_bytes_over_many_laps() {
             }
             seeds.clone().for_each(|seed| far.post_receive(seed));
             for seed in seeds {
-                assert!(far.received().ok().unwrap().buffers[0][..] == pattern(seed, len(seed)));
-                assert_eq!(near.sent().ok().unwrap().tag, seed);
+                assert!(
+                    far.received().into_result().unwrap().buffers[0][..]
+                        == pattern(seed, len(seed))
+                );
+                assert_eq!(near.sent().into_result().unwrap().tag, seed);
             }
         }
     });
@@ -61,13 +64,13 @@ fn writes_and_reads_touch_their_range_only_while_the_target_makes_no_call() {
         let mut expected = vec![0; End::SEGMENT];
         for (offset, len) in [(0, 0), (3, 1), (8, 8), (4090, 999), (End::SEGMENT - 77, 77)] {
             let write = Request::write(&target, near.buffer(2, len), &remote, offset);
-            let written = near.complete(write).ok().unwrap();
+            let written = near.complete(write).into_result().unwrap();
             assert_eq!((written.operation, written.len), (Operation::Write, len));
             expected[offset..][..len].copy_from_slice(&pattern(2, len));
             assert!(far.bytes(0, End::SEGMENT) == expected);
 
             let read = Request::read(&target, near.buffer(3, len), &remote, offset);
-            let read = near.complete(read).ok().unwrap();
+            let read = near.complete(read).into_result().unwrap();
             assert_eq!(
                 (read.operation, &read.buffers[0][..]),
                 (Operation::Read, &*pattern(2, len))
@@ -85,7 +88,7 @@ fn a_write_with_an_immediate_uses_up_a_receive_once_its_bytes_are_there() {
         for tag in [1, 2] {
             let write = Request::write(&target, near.buffer(tag, 500), &remote, 64);
             near.jetty.post(write.immediate(tag << 40)).unwrap();
-            let got = far.received().ok().unwrap();
+            let got = far.received().into_result().unwrap();
             assert_eq!((got.tag, got.operation), (tag, Operation::RemoteWrite));
             assert_eq!((got.immediate, got.len), (Some(tag << 40), 500));
             assert!(got.buffers.iter().all(|buffer| buffer.is_empty()));
@@ -99,7 +102,7 @@ fn a_write_with_an_immediate_uses_up_a_receive_once_its_bytes_are_there() {
 fn pieces_are_gathered_and_scattered_in_order() {
     everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
-        let config = QueueConfig::new(&near.context);
+        let config = QueueOptions::new(&near.context);
         let pieces = config.send_pieces.min(config.receive_pieces);
         let whole: Vec<u8> = (0..pieces).flat_map(|seed| pattern(seed as u64, 99)).collect();
         let gather = |end: &End| (0..pieces).map(|seed| end.buffer(seed as u64, 99)).collect();
@@ -110,8 +113,8 @@ fn pieces_are_gathered_and_scattered_in_order() {
         let scatter: Vec<_> = std::iter::from_fn(|| small.take()).collect();
         far.jetty.post_receive(0, scatter).unwrap();
         let sent = near.complete(Request::send(&target, Buffers::Many(gather(&near))));
-        assert_eq!(sent.ok().unwrap().buffers.len(), pieces);
-        assert_eq!(joined(&far.received().ok().unwrap().buffers), whole);
+        assert_eq!(sent.into_result().unwrap().buffers.len(), pieces);
+        assert_eq!(joined(&far.received().into_result().unwrap().buffers), whole);
 
         let write = Request::write(&target, Buffers::Many(gather(&near)), &remote, 5);
         assert_eq!(near.complete(write).len, whole.len());
@@ -132,13 +135,13 @@ fn pieces_are_gathered_and_scattered_in_order() {
 fn inline_data_is_copied_during_the_post() {
     everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
-        let len = QueueConfig::new(&near.context).inline;
+        let len = QueueOptions::new(&near.context).inline;
         let mut bytes = pattern(4, len);
         near.jetty.post(Request::write(&target, &bytes[..], &remote, 1)).unwrap();
         near.jetty.post(Request::send(&target, &bytes[..]).order(Order::Strong)).unwrap();
         bytes.fill(0);
         far.post_receive(0);
-        assert_eq!(far.received().ok().unwrap().buffers[0][..], pattern(4, len));
+        assert_eq!(far.received().into_result().unwrap().buffers[0][..], pattern(4, len));
         assert_eq!(far.bytes(1, len), pattern(4, len));
     });
 }
@@ -174,8 +177,8 @@ fn a_chain_longer_than_the_queue_starts_as_room_comes_and_completes_in_order() {
         let mut chain: Vec<_> = (0..count).map(write).collect();
         for tag in 0..count as u64 {
             let result = near.jetty.post_all(&mut chain);
-            assert_eq!(matches!(result, Err(Error::QueueFull)), !chain.is_empty(), "{result:?}");
-            assert_eq!(near.sent().ok().unwrap().tag, tag);
+            assert_eq!(matches!(result, Err(Error::Full)), !chain.is_empty(), "{result:?}");
+            assert_eq!(near.sent().into_result().unwrap().tag, tag);
         }
         assert!(far.bytes(0, count * 8) == pattern(5, count * 8));
     });
@@ -185,9 +188,9 @@ fn a_chain_longer_than_the_queue_starts_as_room_comes_and_completes_in_order() {
 fn unsignalled_requests_report_nothing_and_need_no_polling() {
     everywhere(|device| {
         let Pair { mut near, far, target, remote } = Pair::new(device);
-        let mut config = QueueConfig::new(&near.context);
+        let mut config = QueueOptions::new(&near.context);
         config.send_depth = 8;
-        near.jetty = Jetty::with_config(&Jfce::new(&near.context).unwrap(), &config).unwrap();
+        near.jetty = Jetty::with_options(&Jfce::new(&near.context).unwrap(), &config).unwrap();
         for index in 0..=200 {
             eventually("the queue has room", || {
                 let write =
@@ -197,7 +200,7 @@ fn unsignalled_requests_report_nothing_and_need_no_polling() {
                     .is_ok()
             });
         }
-        assert_eq!(near.sent().ok().unwrap().tag, 1);
+        assert_eq!(near.sent().into_result().unwrap().tag, 1);
         assert_eq!((near.jetty.in_flight(), near.pool.available()), (0, End::BUFFERS));
         assert!((0..200).all(|index| far.bytes(index as usize * 8, 8) == pattern(index, 8)));
     });
@@ -207,7 +210,7 @@ fn unsignalled_requests_report_nothing_and_need_no_polling() {
 fn a_jfs_alone_reaches_a_jfr_alone() {
     everywhere(|device| {
         let Pair { near, far, remote, .. } = Pair::new(device);
-        let config = QueueConfig::new(&near.context);
+        let config = QueueOptions::new(&near.context);
         let jfc = |end: &End, depth| Jfc::new(&Jfce::new(&end.context).unwrap(), depth).unwrap();
         let mut jfs = Jfs::new(jfc(&near, config.send_depth + 1), &config).unwrap();
         let mut jfr = Jfr::new(jfc(&far, config.receive_depth), &config).unwrap();
@@ -217,11 +220,11 @@ fn a_jfs_alone_reaches_a_jfr_alone() {
         jfr.post(3, far.pool.take().unwrap()).unwrap();
         jfs.post(Request::write(&target, b"written", &remote, 0)).unwrap();
         jfs.post(Request::send(&target, b"sent").order(Order::Strong)).unwrap();
-        let got = jfr.wait(PATIENCE).unwrap().ok().unwrap();
+        let got = jfr.wait(PATIENCE).unwrap().into_result().unwrap();
         assert_eq!((&got.buffers[0][..], got.source.unwrap().id), (&b"sent"[..], jfs.id().id));
         assert_eq!(far.bytes(0, 7), b"written");
         for operation in [Operation::Write, Operation::Send] {
-            assert_eq!(jfs.wait(PATIENCE).unwrap().ok().unwrap().operation, operation);
+            assert_eq!(jfs.wait(PATIENCE).unwrap().into_result().unwrap().operation, operation);
         }
         jfs.close().unwrap();
         jfr.close().unwrap();
@@ -247,7 +250,7 @@ fn many_senders_share_one_receive_queue() {
             let mut counts = [0; 3];
             for _ in 0..300 {
                 server.post_receive(0);
-                let got = server.received().ok().unwrap();
+                let got = server.received().into_result().unwrap();
                 let count = &mut counts[usize::from(got.buffers[0][0])];
                 assert_eq!(got.buffers[0][1], *count);
                 *count += 1;

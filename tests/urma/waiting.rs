@@ -70,8 +70,8 @@ fn a_sleeping_receiver_is_woken_by_a_sender_that_makes_no_further_call() {
 fn threads_that_share_a_jfce_each_get_their_own_wake_ups() {
     everywhere(|device| {
         let context = device.open().unwrap();
-        let (jfce, config) = (Jfce::new(&context).unwrap(), QueueConfig::new(&context));
-        let new = || Jetty::with_config(&jfce, &config).unwrap();
+        let (jfce, config) = (Jfce::new(&context).unwrap(), QueueOptions::new(&context));
+        let new = || Jetty::with_options(&jfce, &config).unwrap();
         let play = |mut jetty: Jetty, other: JettyDescriptor, serves: bool| {
             let target = context.import_jetty(&other).unwrap();
             let mut dice = fastrand::Rng::with_seed(other.id().id.into());
@@ -101,7 +101,7 @@ fn threads_that_share_a_jfce_each_get_their_own_wake_ups() {
 fn a_jfce_names_each_of_many_jfcs_once_and_its_descriptor_can_be_polled() {
     everywhere(|device| {
         let (mut near, context) = (End::new(device), device.open().unwrap());
-        let (jfce, config) = (Jfce::new(&context).unwrap(), QueueConfig::new(&context));
+        let (jfce, config) = (Jfce::new(&context).unwrap(), QueueOptions::new(&context));
         let is_readable = |time: Duration| {
             let fds = &mut [PollFd::from_borrowed_fd(jfce.as_fd(), PollFlags::IN)];
             poll(fds, Some(&Timespec::try_from(time).unwrap())).unwrap() == 1

@@ -84,7 +84,7 @@ impl Jfs {
     }
 
     /// Lets requests start again after a failure has
-    /// [suspended](crate::urma::QueueConfig::suspend_on_error) the queue.
+    /// [suspended](crate::urma::QueueOptions::suspend_on_error) the queue.
     pub fn resume(&mut self) -> Result<()> {
         if self.state != State::Ready {
             return Err(Error::Stopped);

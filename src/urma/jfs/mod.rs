@@ -16,8 +16,8 @@ use super::request::{Local, Work};
 use super::sender::RawSender;
 use super::translate::{Shape, Terms};
 use super::{
-    Buffer, Buffers, Completion, Error, JettyId, Jfc, JfcId, Jfce, Jfr, Mode, QueueConfig, Refused,
-    RemoteJetty, Request, Result, Status,
+    Buffer, Buffers, Completion, Error, JettyId, Jfc, JfcId, Jfce, Jfr, Mode, QueueOptions,
+    Refused, RemoteJetty, Request, Result, Status,
 };
 use crate::sync::Wait;
 use crate::sys::urma::*;
@@ -46,7 +46,7 @@ pub struct Jfs {
     sges: Vec<urma_sge_t>,
     state: State,
     remainder: Option<Remainder>,
-    config: QueueConfig,
+    config: QueueOptions,
     pub(super) jfc: Jfc,
     /// The receive queue of a jetty that shares it with others.
     pub(super) shared_jfr: Option<Arc<Mutex<Jfr>>>,
@@ -58,12 +58,12 @@ unsafe impl Send for Jfs {}
 
 impl Jfs {
     /// A send queue whose completions go to `jfc`.
-    pub fn new(jfc: Jfc, config: &QueueConfig) -> Result<Self> {
+    pub fn new(jfc: Jfc, config: &QueueOptions) -> Result<Self> {
         Self::create(jfc, None, config)
     }
 
     /// With a `jfr`, the C object is a jetty.
-    pub(super) fn create(jfc: Jfc, jfr: Option<&Jfr>, config: &QueueConfig) -> Result<Self> {
+    pub(super) fn create(jfc: Jfc, jfr: Option<&Jfr>, config: &QueueOptions) -> Result<Self> {
         let raw = RawSender::create(&jfc, jfr, config)?;
         let chain = CHAIN.min(config.send_depth);
         Ok(Self {
@@ -294,7 +294,7 @@ impl Jfs {
             return Err(Error::Stopped);
         }
         if self.room() == 0 || self.remainder.is_some() {
-            return Err(Error::QueueFull);
+            return Err(Error::Full);
         }
         self.room_until = self.in_flight.posted() + self.room() as u64;
         Ok(())
