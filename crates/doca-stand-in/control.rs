@@ -117,6 +117,16 @@ impl Sdk {
         remote!(fail_next_completion());
     }
 
+    /// Gives new rings in GPU memory half the slots that were asked for.
+    pub fn halve_rings(&self) {
+        remote!(halve_rings());
+    }
+
+    /// Has each ring in GPU memory leave out a slot. They must be empty, with no receive under way.
+    pub fn skip_slot(&self) {
+        remote!(skip_slot());
+    }
+
     /// Has the NIC give up on every queue on the CPU, with an error event.
     pub fn break_queues(&self) {
         remote!(break_queues());

@@ -10,6 +10,6 @@ pub enum Fate {
     Dropped,
     /// It was meant for a queue whose ring was full.
     NoRoom,
-    /// It was meant for a queue whose slots are too small.
+    /// It was meant for a queue on the CPU whose slots are too small.
     TooLong,
 }

@@ -7,7 +7,7 @@ namespace wharfage {
 namespace detail {
 
 // Changes whenever a layout does, so that the host refuses an image built for another.
-constexpr u32 kVersion = 1;
+constexpr u32 kVersion = 2;
 
 // A block's running totals, in host memory.
 struct Report {
@@ -29,7 +29,7 @@ struct Station {
     Report *report;
     // The number of the queue's chunk that may be handled now, if order matters.
     u64 *turn;
-    // A ring of chunks in host memory, or DOCA's queue.
+    // A ring of chunks in host memory, or a NicRing.
     void *source;
     // The number of this block's chunk. A queue's `stride` blocks take its chunks in rotation.
     u64 chunk;
@@ -81,7 +81,7 @@ __device__ inline void fetch_bytes(u8 *to, const u8 *from, u32 len, u32 lane, u3
 }
 
 // Keeps a block's report. Each block has its own, since PCIe may have no atomic operations.
-// All threads of the block make every call together.
+// All threads of the block make every call together, unless it says otherwise.
 class Tally {
   public:
     __device__ explicit Tally(Report *report) : report_(report) {
@@ -112,6 +112,13 @@ class Tally {
             release(&report_->frames, totals().frames += frames);
         }
         __syncthreads();
+    }
+
+    // Shows the host an error, and the block at its next barrier. Any one thread may call this.
+    __device__ Fetched fail(u64 error) const {
+        atomicMax(&totals().error, error);
+        release(&report_->error, error);
+        return Fetched::Failure;
     }
 
   private:

@@ -10,8 +10,9 @@ use cudarc::driver::{CudaEvent, CudaFunction, CudaSlice, CudaStream, DevicePtrMu
 use super::chunk::{self, Packer, Shape};
 use super::error::During;
 use super::layout::{Launch, Station};
+use super::nic::NicQueue;
 use super::pinned::{LINE, Pinned};
-use super::queue::{Kind, NicQueue};
+use super::queue::Kind;
 use super::readers::{Readers, Reads};
 use super::receiver::DEFAULT_LEASE;
 use super::waiting::{DROP_WAIT, has_settled, poll_until};
@@ -265,7 +266,8 @@ impl Drop for Batches {
             Source::Nic(source) => source.exit.word(0).store(1, Ordering::Release),
         }
         let Some(held) = Held::free(held, &self.gpu, DROP_WAIT.into()) else { return };
-        // A copy is waiting for a reader that is far behind.
+        // A copy is waiting for a reader that is far behind, or DOCA's receive has not returned.
+        tracing::warn!("the GPU is not done with some batches; they are kept until it is");
         let gpu = self.gpu.clone();
         let report_leak = || tracing::error!("the GPU may still use some batches; they are leaked");
         let later = move || Held::free(held, &gpu, Wait::Forever).map(|_| report_leak());

@@ -15,9 +15,10 @@ macro_rules! headers {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../include/", $name)))),*] };
 }
 
-const HEADERS: [(&str, &str); 8] = headers![
+const HEADERS: [(&str, &str); 9] = headers![
     "wharfage.cuh",
     "wharfage/doca.cuh",
+    "wharfage/doca_ring.cuh",
     "wharfage/frame.cuh",
     "wharfage/outlet.cuh",
     "wharfage/packet.cuh",

@@ -39,9 +39,15 @@ pub enum Error {
     /// DOCA's receive call failed on the GPU, with this `doca_error_t`.
     #[error("doca_gpu_dev_eth_rxq_recv failed with DOCA error {0}")]
     NicReceive(u64),
-    /// The NIC's ring does not have this many slots, as the SDK's estimate of its size implied.
-    #[error("DOCA's ring does not have the expected {0} slots, so overruns could go unseen")]
+    /// The NIC's ring is not this many slots that are filled one after another.
+    #[error("DOCA's ring is not {0} slots that fill in order, so overruns could go unseen")]
     UnexpectedRing(u32),
+    /// DOCA gave a frame a length that is under an Ethernet header's, or over this slot size.
+    #[error(
+        "DOCA reported a frame that is not 14 to {0} bytes long; raise the port's slot size if the \
+         link carries longer ones"
+    )]
+    UnexpectedLength(u32),
     /// The source must be compiled, and nothing here can do it.
     #[error("no CUDA compiler: {0}")]
     NoCompiler(String),

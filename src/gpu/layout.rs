@@ -1,4 +1,4 @@
-//! The host's half of `include/wharfage/station.cuh`, which explains the fields.
+//! The host's half of `station.cuh` and `doca_ring.cuh` in `include/wharfage`, which explain the fields.
 
 use std::array;
 use std::sync::atomic::Ordering;
@@ -7,8 +7,9 @@ use cudarc::driver::DeviceRepr;
 
 use super::pinned::{LINE, Pinned};
 use super::{Counters, HANDLER_COUNTERS};
+use crate::packet::gpu_queue::GpuRing;
 
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 pub(super) const THREADS: u32 = 512;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,6 +37,39 @@ pub(super) struct Launch {
     pub stop: u64,
     pub lease_cycles: u64,
     pub is_last: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(super) struct NicRing {
+    queue: u64,
+    start: u64,
+    mark: [u32; 2],
+    slots: u32,
+    slot_size: u32,
+    next: u32,
+    is_lapped: u16,
+    has_flush_queue: u16,
+}
+
+// SAFETY: it is integers without padding, laid out as the kernel declares them.
+unsafe impl DeviceRepr for NicRing {}
+
+impl NicRing {
+    /// For a ring that has had no frame, and holds `mark` throughout.
+    pub fn new(ring: GpuRing, mark: u32) -> Self {
+        const ANY_SLOT: u32 = !0;
+        Self {
+            queue: ring.handle,
+            start: ring.start,
+            mark: [mark; 2],
+            slots: ring.slots,
+            slot_size: ring.slot_size,
+            next: ANY_SLOT,
+            is_lapped: 0,
+            has_flush_queue: ring.has_flush_queue.into(),
+        }
+    }
 }
 
 /// The running totals of one block of a kernel.

@@ -29,6 +29,7 @@ mod handler;
 mod handlers;
 mod kernel;
 mod layout;
+mod nic;
 mod outlet;
 mod pinned;
 mod program;

@@ -4,19 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
-use super::chunk::Shape;
-use super::error::require;
-use super::layout::{Report, Station};
-use super::pinned::Pinned;
+use super::layout::Report;
+use super::nic::NicQueue;
 use super::{Error, Gpu, Result};
 use crate::packet::gpu_queue::{GpuQueue, GpuTally, GpuTarget};
 use crate::packet::{Port, QueueId, RxQueue};
-
-/// The most frames that one receive takes from the NIC; `kMaxFrames` in the kernel. A ring must
-/// hold as many, so that one receive and the margin against overruns fit in it together.
-const NIC_BURST: u32 = 1024;
-/// `kUnexpectedRing` in the kernel.
-const UNEXPECTED_RING: u64 = u64::MAX;
 
 /// How many threads of a kernel take part in DOCA's receive call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,13 +72,9 @@ impl Queue {
         let Some(queue) = GpuQueue::new(port, &target, tally)? else {
             return Ok(RxQueue::new(port)?.into());
         };
-        require(queue.ring().slots >= NIC_BURST, || {
-            format!("a queue in GPU memory needs a port with a depth of at least {NIC_BURST}")
-        })?;
-        let report = Report::take_from(&mut Pinned::new(gpu, Report::BYTES)?);
-        let _ = shared_report.set(report.clone());
-        let (gpu, scope) = (gpu.clone(), Scope::default());
-        Ok(Self(Kind::Nic(Box::new(NicQueue { queue, gpu, report, scope, at_close: None }))))
+        let nic = NicQueue::new(gpu, queue)?;
+        let _ = shared_report.set(nic.report.clone());
+        Ok(Self(Kind::Nic(Box::new(nic))))
     }
 
     /// Sets how the GPU receives from DOCA. Other back ends ignore it.
@@ -102,7 +90,7 @@ impl Queue {
     pub fn id(&self) -> QueueId {
         match &self.0 {
             Kind::Host(queue) => queue.id(),
-            Kind::Nic(nic) => nic.queue.id(),
+            Kind::Nic(nic) => nic.id(),
         }
     }
 
@@ -127,69 +115,5 @@ impl From<&Queue> for QueueId {
 impl fmt::Debug for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Queue").field("id", &self.id()).field("direct", &self.is_direct()).finish()
-    }
-}
-
-/// A ring that the NIC fills, and the report of the one block that receives from it.
-pub(super) struct NicQueue {
-    queue: GpuQueue,
-    pub gpu: Gpu,
-    pub report: Report,
-    scope: Scope,
-    /// The kernel's empty receives and frames taken, when the stream was first seen to have ended.
-    at_close: Option<(u64, u64)>,
-}
-
-impl NicQueue {
-    /// Still without its staging memory and turn.
-    pub fn station(&self) -> Station {
-        let ring = self.queue.ring();
-        Station {
-            report: self.report.address(),
-            source: ring.handle,
-            stride: 1,
-            slots: ring.slots,
-            slot_size: ring.slot_size,
-            scope: self.scope as u32,
-            ..Station::default()
-        }
-    }
-
-    /// The chunk that the kernel makes of `count` frames.
-    pub fn shape(&self, count: usize) -> Shape {
-        Shape { count, bytes: count * self.queue.ring().slot_size as usize }
-    }
-
-    pub fn chunk_capacity(&self) -> usize {
-        self.shape(NIC_BURST as usize).capacity()
-    }
-
-    /// How the port ended, once the kernel has taken all that the ring held then.
-    ///
-    /// # Errors
-    ///
-    /// If a receive has failed on the GPU.
-    pub fn drained(&mut self, is_stopping: bool) -> Result<Option<Result<()>>> {
-        match self.report.error() {
-            0 => {}
-            UNEXPECTED_RING => return Err(Error::UnexpectedRing(self.queue.ring().slots)),
-            code => return Err(Error::NicReceive(code)),
-        }
-        let Some(end) = self.queue.end().or(is_stopping.then_some(Ok(()))) else { return Ok(None) };
-        let (idles, taken) = (self.report.idles(), self.report.frames() + self.report.overruns());
-        let (idles_then, taken_then) = *self.at_close.get_or_insert((idles, taken));
-        // The first empty receive may have begun earlier. If frames keep coming, none is empty.
-        let most_held = u64::from(self.queue.ring().slots + NIC_BURST);
-        let is_drained = idles >= idles_then + 2 || taken >= taken_then + most_held;
-        Ok(is_drained.then(|| Ok(end?)))
-    }
-}
-
-impl Drop for NicQueue {
-    fn drop(&mut self) {
-        // DOCA frees the ring in the thread's current context.
-        if !self.gpu.is_forked() {
-            let _ = self.gpu.bind();
-        }
     }
 }

@@ -22,8 +22,11 @@ pub(crate) struct GpuTarget {
 pub(crate) struct GpuRing {
     /// The device address of DOCA's `doca_gpu_eth_rxq`.
     pub handle: u64,
+    /// The device address of the first slot.
+    pub start: u64,
     pub slots: u32,
     pub slot_size: u32,
+    pub has_flush_queue: bool,
 }
 
 /// What became of the frames that a kernel has taken from its ring.

@@ -49,6 +49,7 @@ impl Kernel {
     fn drain(&mut self) -> Vec<u8> {
         let (geometry, ring) = (self.queue.ring(), self.ring());
         assert_eq!((geometry.slots, geometry.slot_size), (ring.slots, ring.slot_size));
+        assert_eq!(geometry.start, ring.slots_at as u64);
         let slot = |number| (number % u64::from(ring.slots) * u64::from(ring.slot_size)) as usize;
         // SAFETY: the slot is in the ring.
         let mark = |number| unsafe { *ring.slots_at.add(slot(number) + 63) };
@@ -143,6 +144,7 @@ fn only_gpus_before_hopper_get_the_flush_queue() {
     for needs_flush in [false, true] {
         let mut kernel = Kernel::new(&port, needs_flush, &Arc::default()).unwrap();
         assert_eq!(kernel.ring().has_flush_queue != 0, needs_flush);
+        assert_eq!(kernel.queue.ring().has_flush_queue, needs_flush);
     }
 }
 
@@ -171,7 +173,7 @@ fn frames_count_as_waiting_until_they_are_shown_lost() {
 
     assert_eq!((send(SLOTS), counts()), (0, [0, SLOTS, 0]));
     // The kernel has taken those and handed their slots back, but is slow to count them.
-    kernel.ring().consumed = SLOTS;
+    kernel.ring().consumed += SLOTS;
     assert_eq!((send(SLOTS + 6), counts()), (6, [0, 2 * SLOTS, 6]));
     kernel.tally.lock().unwrap().delivered = SLOTS;
     kernel.drain();

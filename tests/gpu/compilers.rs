@@ -28,7 +28,7 @@ fn holds(image: &[u8], name: &str) -> bool {
 fn the_committed_ptx_was_made_from_the_present_source() {
     let folder = fs::read_dir(in_repository("include/wharfage")).unwrap();
     let mut headers: Vec<_> = folder.map(|file| file.unwrap().path()).collect();
-    headers.retain(|header| !header.ends_with("doca.cuh"));
+    headers.retain(|header| !header.ends_with("doca.cuh") && !header.ends_with("doca_ring.cuh"));
     headers.push(in_repository("include/wharfage.cuh"));
     headers.sort();
     let headers: Vec<_> = headers.iter().flat_map(|header| fs::read(header).unwrap()).collect();

@@ -68,7 +68,7 @@ impl StandIn {
         Self::function::<extern "C" fn()>(b"stand_in_audit").map(|_| Self(()))
     }
 
-    fn function<F: Copy>(name: &[u8]) -> Option<F> {
+    pub fn function<F: Copy>(name: &[u8]) -> Option<F> {
         // SAFETY: the driver is loaded for good, and each caller names the function's type.
         unsafe { sys::culib().get::<F>(name).ok().map(|function| *function) }
     }

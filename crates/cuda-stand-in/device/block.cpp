@@ -6,6 +6,7 @@
 #include <time.h>
 #include <ucontext.h>
 
+#include <atomic>
 #include <cstdio>
 #include <mutex>
 #include <vector>
@@ -17,13 +18,14 @@ namespace {
 constexpr size_t kStackBytes = 64 * 1024;
 constexpr unsigned kMaxThreads = 1024;
 
-enum class State { Unstarted, AtWarp, AtBarrier, Returned, Trapped };
+enum class State { Unstarted, AtWarp, AtBarrier, Returned, Left, Trapped };
 
 struct Fiber {
     void *resume[5];
     State state;
     int line;
     uint64_t value;
+    bool may_leave;
 };
 
 struct Block {
@@ -42,6 +44,8 @@ thread_local Block *block;
 std::mutex spare_lock;
 std::vector<Block *> spare_blocks;
 
+std::atomic<void (*)()> barrier_hook;
+
 // These, unlike swapcontext, make no system call.
 [[gnu::noinline, noreturn]] void jump(void **to) { __builtin_longjmp(to, 1); }
 
@@ -55,7 +59,7 @@ std::vector<Block *> spare_blocks;
 
 void run_fiber() {
     block->kernel->call(block->kernel->address, block->arguments);
-    pause(State::Returned, 0, 0);
+    pause(block->fibers[threadIdx.x].may_leave ? State::Left : State::Returned, 0, 0);
 }
 
 [[gnu::noinline]] void start(unsigned thread) {
@@ -67,21 +71,28 @@ void run_fiber() {
 }
 
 [[gnu::noinline]] void resume(unsigned thread) {
+    if (block->fibers[thread].state == State::Left) return;
     threadIdx.x = thread;
     if (__builtin_setjmp(block->scheduler)) return;
     if (block->fibers[thread].state == State::Unstarted) start(thread);
     jump(block->fibers[thread].resume);
 }
 
-// Whether all these threads have stopped at the same place, and none by a trap.
+// The first of these threads that has not left, or else the last.
+const Fiber &lead_of(unsigned first, unsigned end) {
+    while (first + 1 < end && block->fibers[first].state == State::Left) first++;
+    return block->fibers[first];
+}
+
+// Whether all these threads have left or stopped at the same place, and none by a trap.
 bool have_met(unsigned first, unsigned end) {
-    const Fiber &lead = block->fibers[first];
+    const Fiber &lead = lead_of(first, end);
     for (unsigned thread = first; thread < end; thread++) {
         const Fiber &fiber = block->fibers[thread];
         if (fiber.state == State::Trapped) return false;
-        if (fiber.state != lead.state || fiber.line != lead.line) {
-            fprintf(stderr, "threads %u and %u parted, at lines %d and %d\n", first, thread, lead.line,
-                    fiber.line);
+        if (fiber.state != State::Left && (fiber.state != lead.state || fiber.line != lead.line)) {
+            fprintf(stderr, "threads %td and %u parted, at lines %d and %d\n", &lead - block->fibers,
+                    thread, lead.line, fiber.line);
             return false;
         }
     }
@@ -93,7 +104,7 @@ bool run_warp(unsigned first, unsigned end, bool backwards) {
     for (;;) {
         for (unsigned i = first; i < end; i++) resume(backwards ? end - 1 - (i - first) : i);
         if (!have_met(first, end)) return false;
-        if (block->fibers[first].state != State::AtWarp) return true;
+        if (lead_of(first, end).state != State::AtWarp) return true;
         block->exchanged[32] = 0;
         for (unsigned i = first; i < end; i++) {
             block->exchanged[32] |= block->exchanged[i - first] = block->fibers[i].value;
@@ -102,7 +113,7 @@ bool run_warp(unsigned first, unsigned end, bool backwards) {
 }
 
 bool run(unsigned threads) {
-    for (unsigned i = 0; i < threads; i++) block->fibers[i].state = State::Unstarted;
+    for (unsigned i = 0; i < threads; i++) block->fibers[i] = {};
     const unsigned warps = (threads + 31) / 32;
     for (uint32_t random = clock64();; random = random * 1664525 + 1013904223) {
         const bool backwards = random >> 31;
@@ -111,9 +122,10 @@ bool run(unsigned threads) {
             if (!run_warp(first, min(first + 32, threads), backwards)) return false;
         }
         if (!have_met(0, threads)) return false;
-        if (block->fibers[0].state == State::Returned) return true;
+        if (lead_of(0, threads).state != State::AtBarrier) return true;
         block->vote = false;
         for (unsigned i = 0; i < threads; i++) block->vote |= block->fibers[i].value;
+        if (const auto hook = barrier_hook.load()) hook();
     }
 }
 
@@ -128,6 +140,8 @@ const uint64_t *exchange_in_warp(uint64_t value, int line) {
     pause(State::AtWarp, line, value);
     return block->exchanged;
 }
+
+void stand_in_let_thread_leave() { block->fibers[threadIdx.x].may_leave = true; }
 
 void __trap() {
     pause(State::Trapped, 0, 0);
@@ -145,6 +159,9 @@ long long clock64() {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000ll + now.tv_nsec;
 }
+
+// Has every block call `hook`, if not null, at each of its barriers, while all its threads wait.
+extern "C" void stand_in_set_barrier_hook(void (*hook)()) { barrier_hook = hook; }
 
 // False if the block trapped or its threads parted.
 extern "C" bool stand_in_run_block(const Symbol *kernel, void **arguments, const unsigned shape[3]) {

@@ -27,6 +27,9 @@ bool __syncthreads_or(bool vote, int line = __builtin_LINE());
 inline void __syncthreads(int line = __builtin_LINE()) { __syncthreads_or(false, line); }
 // Waits for the warp, and gives each lane's `value`.
 const uint64_t *exchange_in_warp(uint64_t value, int line);
+// Lets this thread return while others go on, which else fails the kernel. As on a GPU, barriers
+// then do not wait for it.
+void stand_in_let_thread_leave();
 [[noreturn]] void __trap();
 void __nanosleep(unsigned ns);
 long long clock64();

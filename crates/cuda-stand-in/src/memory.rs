@@ -57,6 +57,19 @@ impl Drop for Mapping {
     }
 }
 
+/// Device memory for the stand-in of another library, outside any context.
+#[unsafe(no_mangle)]
+pub extern "C" fn stand_in_allocate(len: usize) -> usize {
+    let mut start = 0;
+    let _ = unsafe { Mapping::allocate(&mut start, len, Object::Device) };
+    start
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn stand_in_free(at: usize) {
+    let _ = book().remove(at, "device memory");
+}
+
 fn is_pinned(at: usize, len: usize) -> bool {
     matches!(book().live.range(..=at).next_back(),
         Some((_, Object::Pinned(it))) if at + len <= it.start + it.len)

@@ -1,6 +1,9 @@
-// The stand-in's device-side receive calls. They keep the awkward rules of the real ones: slots go
-// back to the NIC before a receive returns, one thread alone hears of a bad completion, and an
-// index wraps only once.
+// The stand-in's device-side receive calls. It has only those that NVIDIA's programs use, and does
+// what is least convenient wherever those leave a choice:
+// - slots go back to the NIC before a receive returns, and an index wraps only once;
+// - a receive may run out of time with frames still waiting;
+// - the thread that sees a bad completion returns at once, and no other hears of it;
+// - MCST_AUTO goes by the architecture compiled for. A build for the CPU counts as an old one.
 #pragma once
 
 #include <doca_error.h>
@@ -36,14 +39,63 @@ __device__ inline uint64_t doca_gpu_dev_eth_rxq_get_pkt_addr(doca_gpu_eth_rxq *r
     return rxq->pkt_addr + doca_stand_in_slot(rxq, index) * rxq->max_pkt_sz;
 }
 
-__device__ inline uint64_t doca_gpu_dev_eth_rxq_get_pkt_ts(doca_gpu_eth_rxq *rxq, uint64_t index) {
-    return *(volatile uint64_t *)&rxq->completions[doca_stand_in_slot(rxq, index)].timestamp_ns;
-}
-
 // All threads of the scope must call, or this never returns.
-template <doca_gpu_dev_eth_exec_scope scope> __device__ void doca_stand_in_meet() {
+__device__ inline void doca_stand_in_meet(doca_gpu_dev_eth_exec_scope scope) {
     if (scope == DOCA_GPUNETIO_ETH_EXEC_SCOPE_BLOCK) __syncthreads();
     if (scope == DOCA_GPUNETIO_ETH_EXEC_SCOPE_WARP) __syncwarp();
+}
+
+// Waits for up to `most` frames, and says how many to take.
+__device__ inline uint32_t doca_stand_in_await(volatile doca_gpu_eth_rxq *ring, uint64_t most,
+                                               uint64_t timeout_ns) {
+    for (const uint64_t start = clock64();
+         ring->produced - ring->consumed < most && clock64() - start < timeout_ns;) {
+        __nanosleep(1000);
+    }
+    const uint64_t waiting = ring->produced - ring->consumed;
+    __threadfence_system();
+    ring->receives = ring->receives + 1;
+    if (ring->receives % 3 == 0) most = most / 16 + 1;
+    return waiting < most ? waiting : most;
+}
+
+// One copy serves all callers, which saves nvcc most of its time.
+__device__ __attribute__((noinline)) inline doca_error_t doca_stand_in_receive(
+    doca_gpu_dev_eth_exec_scope scope, bool flushes, doca_stand_in_attributes attributes,
+    doca_gpu_eth_rxq *rxq, uint32_t max_pkts, uint64_t timeout_ns, uint64_t *first, uint32_t *count,
+    doca_gpu_dev_eth_rxq_attr *out) {
+    const uint32_t threads = scope == DOCA_GPUNETIO_ETH_EXEC_SCOPE_BLOCK  ? blockDim.x
+                             : scope == DOCA_GPUNETIO_ETH_EXEC_SCOPE_WARP ? 32
+                                                                          : 1;
+    const uint32_t lane = threadIdx.x % threads;
+    const bool is_bounded = timeout_ns > 0 && max_pkts > 0 && max_pkts % threads == 0;
+    if (flushes != (rxq->has_flush_queue != 0) || !is_bounded) __trap();
+    volatile doca_gpu_eth_rxq *ring = rxq;
+    if (lane == 0) {
+        *count = doca_stand_in_await(ring, max_pkts - (threads == 1), timeout_ns);
+        *first = *count > 0 ? ring->consumed % rxq->pkt_num : ~0ull;
+    }
+    doca_stand_in_meet(scope);
+
+    // From the last lane, so that the first is not the one that hears of a failure.
+    for (uint32_t i = threads - 1 - lane; i < *count; i += threads) {
+        volatile doca_stand_in_completion *done =
+            rxq->completions + doca_stand_in_slot(rxq, *first + i);
+        if (done->failed) {
+#ifndef __CUDACC__
+            stand_in_let_thread_leave();
+#endif
+            return DOCA_ERROR_DRIVER;
+        }
+        if (attributes != DOCA_GPUNETIO_ETH_RX_ATTR_NONE) out[i].timestamp_ns = done->timestamp_ns;
+        if (attributes == DOCA_GPUNETIO_ETH_RX_ATTR_ALL) out[i].bytes = done->bytes;
+    }
+    doca_stand_in_meet(scope);
+    if (lane == 0) {
+        __threadfence_system();
+        ring->consumed = ring->consumed + *count;
+    }
+    return DOCA_SUCCESS;
 }
 
 template <doca_gpu_dev_eth_exec_scope scope, doca_stand_in_flush flush, doca_stand_in_nic_handler,
@@ -51,42 +103,11 @@ template <doca_gpu_dev_eth_exec_scope scope, doca_stand_in_flush flush, doca_sta
 __device__ doca_error_t doca_gpu_dev_eth_rxq_recv(doca_gpu_eth_rxq *rxq, uint32_t max_pkts,
                                                   uint64_t timeout_ns, uint64_t *first,
                                                   uint32_t *count, doca_gpu_dev_eth_rxq_attr *out) {
-    const uint32_t threads = scope == DOCA_GPUNETIO_ETH_EXEC_SCOPE_BLOCK  ? blockDim.x
-                             : scope == DOCA_GPUNETIO_ETH_EXEC_SCOPE_WARP ? 32
-                                                                          : 1;
-    const uint32_t lane = threadIdx.x % threads;
-    const bool omits_flush = rxq->has_flush_queue && flush == DOCA_GPUNETIO_ETH_MCST_DISABLED;
-    if (omits_flush || timeout_ns == 0 || max_pkts == 0 || max_pkts % threads != 0) {
-        return DOCA_ERROR_INVALID_VALUE;
-    }
-    volatile doca_gpu_eth_rxq *ring = rxq;
-    if (lane == 0) {
-        const uint64_t most = max_pkts - (threads == 1), start = clock64();
-        while (ring->produced - ring->consumed < most && clock64() - start < timeout_ns) {
-            __nanosleep(1000);
-        }
-        const uint64_t waiting = ring->produced - ring->consumed;
-        __threadfence_system();
-        *count = waiting < most ? waiting : most;
-        *first = *count > 0 ? ring->consumed % rxq->pkt_num : ~0ull;
-    }
-    doca_stand_in_meet<scope>();
-
-    doca_error_t status = DOCA_SUCCESS;
-    // From the last lane, so that the first is not the one that hears of a failure.
-    for (uint32_t i = threads - 1 - lane; i < *count; i += threads) {
-        volatile doca_stand_in_completion *done =
-            rxq->completions + doca_stand_in_slot(rxq, *first + i);
-        if (done->failed) status = DOCA_ERROR_DRIVER;
-        if (attributes != DOCA_GPUNETIO_ETH_RX_ATTR_NONE) out[i].timestamp_ns = done->timestamp_ns;
-        if (attributes == DOCA_GPUNETIO_ETH_RX_ATTR_ALL) out[i].bytes = done->bytes;
-    }
-    doca_stand_in_meet<scope>();
-    if (lane == 0) {
-        __threadfence_system();
-        ring->consumed = ring->consumed + *count;
-        // Lets a NIC that is waiting for room overwrite them.
-        if (*count > 0) __nanosleep(1000);
-    }
-    return status;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    constexpr bool flushes = flush == DOCA_GPUNETIO_ETH_MCST_ENABLED;
+#else
+    constexpr bool flushes = flush != DOCA_GPUNETIO_ETH_MCST_DISABLED;
+#endif
+    return doca_stand_in_receive(scope, flushes, attributes, rxq, max_pkts, timeout_ns, first, count,
+                                 out);
 }

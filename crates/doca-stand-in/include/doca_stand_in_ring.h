@@ -17,4 +17,5 @@ struct doca_gpu_eth_rxq {
     uint64_t produced;
     uint64_t consumed;
     uint32_t has_flush_queue;
+    uint32_t receives;
 };

@@ -67,6 +67,21 @@ extern "C" fn doca_stand_in_fail_next_completion() {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn doca_stand_in_halve_rings() {
+    sdk().wire.halves_rings = true;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn doca_stand_in_skip_slot() {
+    let mut sdk = sdk();
+    for id in sdk.all::<Rxq>().map(|(id, _)| id).collect::<Vec<_>>() {
+        if let Some(rxq) = sdk.peek_mut::<Rxq>(id) {
+            rxq.skip_slot();
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn doca_stand_in_break_queues() {
     let mut sdk = sdk();
     for id in sdk.all::<Rxq>().map(|(id, _)| id).collect::<Vec<_>>() {

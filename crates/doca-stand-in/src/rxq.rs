@@ -12,6 +12,8 @@ use crate::wire::Fate;
 
 const MAX_BURST: u32 = 32768;
 const MAX_PACKET: u32 = 16384;
+/// An estimate has this much more than the slots need, since none is known to be exact.
+const SPARE_BYTES: u32 = 4096;
 
 pub type Handler = doca_eth_rxq_event_managed_recv_handler_cb_t;
 
@@ -50,16 +52,15 @@ impl Rxq {
         let fits = frame.len() <= self.packet_size;
         let taken = Fate::Queue(self.id.unwrap_or(0));
         if let Some(ring) = &self.ring {
-            if !fits {
-                return Fate::TooLong;
-            }
+            // One that is too long is cut, but reported at its full length.
             let completion = doca_stand_in_completion {
                 timestamp_ns,
                 bytes: frame.len() as u32,
                 failed: fails.into(),
             };
-            // SAFETY: `start` made the ring, and the frame fits a slot.
-            let has_room = unsafe { produce(ring.start.cast(), frame, completion) };
+            let kept = &frame[..frame.len().min(self.packet_size)];
+            // SAFETY: `start` made the ring, and those bytes fit a slot.
+            let has_room = unsafe { produce(ring.start.cast(), kept, completion) };
             return if has_room { taken } else { Fate::NoRoom };
         }
         if self.completions.len() == self.burst || self.free.is_empty() {
@@ -73,6 +74,17 @@ impl Rxq {
         let bytes = slot.map(|slot| slot..slot + frame.len());
         self.completions.push_back(Completion { bytes, timestamp_ns });
         if fits { taken } else { Fate::TooLong }
+    }
+
+    /// Has a ring in GPU memory, which must be empty, leave out its next slot.
+    pub fn skip_slot(&mut self) {
+        let Some(ring) = &self.ring else { return };
+        let ring = ring.start.cast::<doca_gpu_eth_rxq>();
+        // SAFETY: `start` made the ring.
+        for count in unsafe { [&raw mut (*ring).consumed, &raw mut (*ring).produced] } {
+            // SAFETY: as above.
+            unsafe { AtomicU64::from_ptr(count) }.fetch_add(1, Ordering::Release);
+        }
     }
 
     pub fn is_quiet(&self) -> bool {
@@ -117,9 +129,12 @@ impl Sdk {
     }
 
     unsafe fn make_ring(&mut self, id: Id) -> Outcome {
+        let halves_rings = self.wire.halves_rings;
         let rxq = self.get::<Rxq>(id)?;
         let slot_size = rxq.packet_size.next_power_of_two();
-        let slots = rxq.buffer.len() / slot_size;
+        let slots = if halves_rings { rxq.burst / 2 } else { rxq.burst };
+        // Nothing says that the first frame goes to the first slot.
+        let first = slots as u64 * 2 / 3;
         let (header, each) = (size_of::<doca_gpu_eth_rxq>(), size_of::<doca_stand_in_completion>());
         let block = self.gpus.allocate(header + slots * each)?;
         block.start.write_bytes(0, header + slots * each);
@@ -129,9 +144,10 @@ impl Sdk {
             pkt_num: slots as u32,
             max_pkt_sz: slot_size as u32,
             completions: block.start.add(header).cast(),
-            produced: 0,
-            consumed: 0,
+            produced: first,
+            consumed: first,
             has_flush_queue: rxq.has_flush_queue.into(),
+            receives: 0,
         });
         rxq.ring = Some(block);
         Ok(())
@@ -185,7 +201,7 @@ pub unsafe extern "C" fn doca_eth_rxq_estimate_packet_buf_size(
     call(|sdk| {
         let is_valid = packet_size <= MAX_PACKET && burst <= MAX_BURST;
         sdk.require(is_valid, DOCA_ERROR_INVALID_VALUE, "the packet size or burst is too large")?;
-        *size = packet_size.next_power_of_two() * burst + rate * u32::from(max_time);
+        *size = packet_size.next_power_of_two() * burst + rate * u32::from(max_time) + SPARE_BYTES;
         Ok(())
     })
 }

@@ -23,6 +23,8 @@ pub struct Wire {
     /// Whether the NIC's clock counts from 0 instead of the Unix epoch.
     pub is_clock_free_running: bool,
     pub fails_next_completion: bool,
+    /// Whether new rings in GPU memory get half the slots that were asked for.
+    pub halves_rings: bool,
     /// A frame, and each fate that it would have had since it was set.
     pub watched: Option<(Fields, Vec<Fate>)>,
     clock_ns: u64,
@@ -34,9 +36,16 @@ enum End {
 }
 
 fn toeplitz(key: &[u8], input: &[u8]) -> u32 {
-    let bit = |bytes: &[u8], at: usize| bytes.get(at / 8).map_or(0, |it| it >> (7 - at % 8) & 1);
-    let window = |at| (at..at + 32).fold(0, |window, at| window << 1 | u32::from(bit(key, at)));
-    (0..input.len() * 8).filter(|&at| bit(input, at) == 1).fold(0, |hash, at| hash ^ window(at))
+    let mut hash = 0;
+    for (at, &byte) in input.iter().enumerate().filter(|&(_, &byte)| byte != 0) {
+        // The 40 bits of the key that this byte's windows lie in.
+        let bits =
+            (at..at + 5).fold(0, |bits, at| bits << 8 | u64::from(*key.get(at).unwrap_or(&0)));
+        for bit in (0..8).filter(|bit| byte >> bit & 1 == 1) {
+            hash ^= (bits >> (bit + 1)) as u32;
+        }
+    }
+    hash
 }
 
 /// Only the headers that both `flags` name and the frame has.

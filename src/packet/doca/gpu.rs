@@ -49,8 +49,9 @@ impl Gpu {
         Ok(Arc::new(Self { handle, needs_flush: target.needs_flush }))
     }
 
-    /// Memory on the GPU that the NIC reaches by dma-buf, or else through nvidia-peermem.
-    fn memory(self: &Arc<Self>, adapter: &Arc<Adapter>, len: u32) -> Result<Mapping> {
+    /// Memory on the GPU that the NIC reaches by dma-buf, or else through nvidia-peermem; and its
+    /// address.
+    fn memory(self: &Arc<Self>, adapter: &Arc<Adapter>, len: u32) -> Result<(Mapping, u64)> {
         let (gpu, size, page) = (self.handle.as_ptr(), len as usize, rustix::param::page_size());
         let kind = doca_gpu_mem_type::DOCA_GPU_MEM_TYPE_GPU;
         // SAFETY: the memory holds the GPU.
@@ -72,13 +73,14 @@ impl Gpu {
         let dmabuf = unsafe {
             call!(doca_gpu_dmabuf_fd(gpu, start, size, &mut fd)).map(|()| OwnedFd::from_raw_fd(fd))
         };
-        dmabuf.and_then(|fd| map(Some(fd))).or_else(|refusal| {
+        let mapping = dmabuf.and_then(|fd| map(Some(fd))).or_else(|refusal| {
             tracing::info!(%refusal, "no dma-buf: mapping GPU memory through nvidia-peermem");
             map(None).map_err(|error| {
                 let fix = "use NVIDIA's open kernel driver, or run `modprobe nvidia-peermem`";
                 advise(error, &format!("dma-buf failed too ({refusal}): {fix}"))
             })
-        })
+        })?;
+        Ok((mapping, start as u64))
     }
 }
 
@@ -109,15 +111,16 @@ pub fn open(
     geometry: Geometry,
     target: &GpuTarget,
 ) -> Result<(Arc<Rxq>, GpuRing)> {
-    // The NIC strides by powers of two, so only such a size says where the slots are.
+    // NVIDIA's programs use only powers of two, and the NIC may round any other size.
     let geometry = Geometry { slot_size: geometry.slot_size.next_power_of_two(), ..geometry };
     geometry.check(adapter)?;
     let len = geometry.buffer_len(adapter, DataPath::Gpu)?;
     let gpu = Gpu::open(target)?;
-    let rxq = Rxq::start(id, geometry, gpu.memory(adapter, len)?, gpu)?;
+    let (mapping, start) = gpu.memory(adapter, len)?;
+    let rxq = Rxq::start(id, geometry, mapping, gpu)?;
     let mut handle = ptr::null_mut();
     // SAFETY: the queue is running.
     unsafe { call!(doca_eth_rxq_get_gpu_handle(rxq.as_ptr(), &mut handle))? };
-    let slot_size = geometry.slot_size;
-    Ok((rxq, GpuRing { handle: handle as u64, slots: len / slot_size, slot_size }))
+    let (Geometry { depth: slots, slot_size }, has_flush_queue) = (geometry, target.needs_flush);
+    Ok((rxq, GpuRing { handle: handle as u64, start, slots, slot_size, has_flush_queue }))
 }

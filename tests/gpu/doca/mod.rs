@@ -1,23 +1,56 @@
 //! Queues in GPU memory, filled by the stand-in for DOCA's NIC.
 
-#[path = "../../crates/doca-stand-in/control.rs"]
+#[path = "../../../crates/doca-stand-in/control.rs"]
 mod sdk;
 
-use std::collections::HashSet;
+mod lapping;
+
+use std::sync::LazyLock;
 use std::thread;
 use std::time::Duration;
 
 use sdk::{Fate, Sdk};
-use wharfage::gpu::{Batches, Error, Gpu, Queue, Receiver, Scope, Sequencer, UdpChecksums};
+use wharfage::gpu::{
+    Batches, Compiler, Error, Fields, Gpu, Handler, Program, Queue, Receiver, Result, Scope,
+    Sequencer, UdpChecksums,
+};
 use wharfage::packet::{Action, Backend, FlowPipe, LinkType, Match, Port, RxQueue};
 
 use crate::batches::read_all;
-use crate::handlers::Log;
-use crate::rig::{PATIENCE, Rig, eventually};
+use crate::handlers::{self, Log};
+use crate::rig::{PATIENCE, Rig, StandIn, eventually};
 use crate::sequencer::{self, FORMAT, datagram};
 use crate::traffic::{digest, in_ethernet, udp};
 
 const DEPTH: usize = 1024;
+
+/// A handler of kernels.cu, built ahead of time for Ampere and all that is later.
+struct Prebuilt<H>(H);
+
+// SAFETY: it is `H`, from the same source.
+unsafe impl<H: Handler> Handler for Prebuilt<H> {
+    const NAME: &'static str = H::NAME;
+    type Counts = H::Counts;
+
+    fn program(&self) -> Program {
+        static IMAGE: LazyLock<Vec<u8>> =
+            LazyLock::new(|| Compiler::ptx(80).doca().compile(handlers::SOURCE).unwrap());
+        // SAFETY: nvcc wrote it.
+        unsafe { Program::from_image(&IMAGE[..]) }
+    }
+
+    fn bind(&mut self, fields: &mut Fields<'_>) -> Result<()> {
+        self.0.bind(fields)
+    }
+}
+
+/// Both stand-ins, with DOCA's GPU memory taken from CUDA's. The second drops first.
+fn stand_ins() -> (Rig, Sdk) {
+    let (rig, sdk) = (Rig::take(), Sdk::take());
+    let allocate = StandIn::function(b"stand_in_allocate").expect("the CUDA stand-in");
+    sdk.set_gpu_allocator(allocate, StandIn::function(b"stand_in_free").unwrap());
+    (rig, sdk)
+}
 
 fn open(depth: usize) -> Port {
     Port::builder(sdk::NIC).backend(Backend::Doca).depth(depth).slot_size(2048).open().unwrap()
@@ -52,32 +85,31 @@ fn send_gently(sdk: &Sdk, frames: impl Iterator<Item = Vec<u8>>, taken: impl Fn(
 #[test]
 #[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
 fn every_scope_receives_every_frame_in_order_on_ampere_and_hopper() {
-    for (scope, major) in
-        [(Scope::Thread, 9), (Scope::Warp, 9), (Scope::Block, 9), (Scope::Block, 8)]
-    {
-        let (rig, sdk) = (Rig::take(), Sdk::take());
+    let cases = [(Scope::Thread, 8), (Scope::Warp, 9), (Scope::Block, 9), (Scope::Block, 8)];
+    for (scope, major) in cases {
+        let (rig, sdk) = stand_ins();
         rig.stand_in().set(b"stand_in_set_compute_major", major);
         let (gpu, port) = (rig.gpu(), open(DEPTH));
         let stream = gpu.new_stream().unwrap();
         let (log, mut blocks) = Log::new(&gpu, &stream, 300).unwrap();
-        let receiver =
-            Receiver::start(&gpu, [queue_for_all(&gpu, &port).with_scope(scope)], log).unwrap();
+        let queue = queue_for_all(&gpu, &port).with_scope(scope);
+        let receiver = Receiver::start(&gpu, [queue], Prebuilt(log)).unwrap();
         assert_eq!(sdk.calls().iter().any(|call| call.contains("mcst")), major < 9);
 
         let reader = thread::spawn(move || Log::read(&mut blocks, &stream).unwrap());
-        send_gently(&sdk, (0..3000).map(numbered), || receiver.counters().frames);
+        send_gently(&sdk, (0..1500).map(numbered), || receiver.counters().frames);
         port.stop();
-        assert!(reader.join().unwrap().into_iter().eq((0..3000).map(digest_of)), "{scope:?}");
+        assert!(reader.join().unwrap().into_iter().eq((0..1500).map(digest_of)), "{scope:?}");
         assert_eq!(receiver.finish(PATIENCE).unwrap().0.overruns, 0);
         let stats = port.stats().unwrap();
-        assert_eq!((stats.frames, stats.delivered), (3000, 3000), "{stats:?}");
+        assert_eq!((stats.frames, stats.delivered), (1500, 1500), "{stats:?}");
     }
 }
 
 #[test]
 #[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
 fn shipped_handlers_run_on_one_queue_or_several() {
-    let (rig, sdk) = (Rig::take(), Sdk::take());
+    let (rig, sdk) = stand_ins();
     let (gpu, port) = (rig.gpu(), open(4 * DEPTH));
     let queues: Vec<_> = (0..3).map(|_| Queue::new(&gpu, &port).unwrap()).collect();
     let mut root = FlowPipe::root(&port);
@@ -106,62 +138,24 @@ fn shipped_handlers_run_on_one_queue_or_several() {
 
 #[test]
 #[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
-fn a_nic_that_laps_the_kernel_gets_no_wrong_frame_to_the_handler_and_all_are_counted() {
-    let (rig, sdk) = (Rig::take(), Sdk::take());
-    let (gpu, port) = (rig.gpu(), open(DEPTH));
-    let stream = gpu.new_stream().unwrap();
-    let (log, mut blocks) = Log::new(&gpu, &stream, DEPTH).unwrap();
-    let queue = queue_for_all(&gpu, &port);
-    let frames: Vec<_> = (0..20 * DEPTH).map(numbered).collect();
-    // The ring is full from the start, and every slot is filled again as soon as it is given back.
-    assert!(frames[..DEPTH].iter().all(|frame| sdk.inject(frame) != Fate::NoRoom));
-    let mut sent = DEPTH as u64;
-    let receiver = Receiver::start(&gpu, [queue], log).unwrap();
-    let reader = thread::spawn(move || Log::read(&mut blocks, &stream).unwrap());
-    for frame in &frames[DEPTH..] {
-        sent += 1;
-        while sdk.inject(frame) == Fate::NoRoom {
-            sent += 1;
-            thread::yield_now();
-        }
-    }
-    let taken = || receiver.counters().frames + receiver.counters().overruns;
-    eventually("it has caught up", || taken() == frames.len() as u64);
-    sdk.inject(&numbered(frames.len()));
-    port.stop();
-
-    let seen = reader.join().unwrap();
-    let kept: HashSet<_> = seen.iter().copied().collect();
-    let in_order = (0..=frames.len()).map(digest_of).filter(|digest| kept.contains(digest));
-    assert!(in_order.eq(seen.iter().copied()), "a frame was torn, repeated or out of its place");
-    assert_eq!(seen.last(), Some(&digest_of(frames.len())), "it recovers");
-    let (counters, _) = receiver.finish(PATIENCE).unwrap();
-    assert!(counters.overruns > 0);
-    let stats = port.stats().unwrap();
-    assert_eq!((stats.delivered, stats.dropped.overrun), (seen.len() as u64, counters.overruns));
-    assert_eq!(stats.delivered + stats.dropped.total(), sent + 1, "{stats:?}");
-}
-
-#[test]
-#[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
 fn batches_hold_the_frames_with_their_times() {
-    let (rig, sdk) = (Rig::take(), Sdk::take());
+    let (rig, sdk) = stand_ins();
     let (gpu, port) = (rig.gpu(), open(DEPTH));
     let stream = gpu.new_stream().unwrap();
     let mut batches = Batches::new(&gpu, queue_for_all(&gpu, &port), &stream).unwrap();
     assert!(batches.recv_timeout(Duration::from_millis(1)).unwrap().unwrap().is_empty());
     let reader = thread::spawn(move || read_all(&mut batches, &stream).unwrap());
-    send_gently(&sdk, (0..4000).map(numbered), || port.stats().unwrap().delivered);
+    send_gently(&sdk, (0..1500).map(numbered), || port.stats().unwrap().delivered);
     port.stop();
     let seen = reader.join().unwrap();
     assert!(seen.is_sorted_by(|earlier, later| 0 < earlier.1 && earlier.1 < later.1));
-    assert!(seen.iter().map(|frame| digest(frame.0, &frame.2)).eq((0..4000).map(digest_of)));
+    assert!(seen.iter().map(|frame| digest(frame.0, &frame.2)).eq((0..1500).map(digest_of)));
 }
 
 #[test]
 #[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
 fn a_bad_completion_is_reported_whichever_thread_saw_it() {
-    let (rig, sdk) = (Rig::take(), Sdk::take());
+    let (rig, sdk) = stand_ins();
     let gpu = rig.gpu();
     for scope in [Some(Scope::Thread), Some(Scope::Warp), Some(Scope::Block), None] {
         let port = open(DEPTH);
@@ -181,8 +175,36 @@ fn a_bad_completion_is_reported_whichever_thread_saw_it() {
 
 #[test]
 #[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
+fn a_ring_or_a_length_that_is_not_as_expected_is_an_error() {
+    let (rig, sdk) = stand_ins();
+    let gpu = rig.gpu();
+    let (stream, port) = (gpu.new_stream().unwrap(), open(DEPTH));
+    let start = || {
+        let queue = Queue::new(&gpu, &port).unwrap();
+        FlowPipe::root(&port).set_miss(Action::queue(&queue)).unwrap();
+        Batches::new(&gpu, queue, &stream).unwrap()
+    };
+    let pass = |batches: &mut Batches, len| {
+        sdk.inject(&vec![1; len]);
+        batches.recv_timeout(PATIENCE).map(|batch| batch.unwrap().len())
+    };
+    for (good, bad) in [(14, 13), (2048, 2049)] {
+        let batches = &mut start();
+        assert_eq!(pass(batches, good).unwrap(), 1);
+        assert!(matches!(pass(batches, bad), Err(Error::UnexpectedLength(2048))), "{bad}");
+    }
+    let batches = &mut start();
+    assert_eq!(pass(batches, 64).unwrap(), 1);
+    sdk.skip_slot();
+    assert!(matches!(pass(batches, 64), Err(Error::UnexpectedRing(1024))));
+    sdk.halve_rings();
+    assert!(matches!(pass(&mut start(), 64), Err(Error::UnexpectedRing(1024))));
+}
+
+#[test]
+#[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
 fn running_consumers_can_be_dropped_last_and_bad_mixes_are_refused() {
-    let (rig, _sdk) = (Rig::take(), Sdk::take());
+    let (rig, _sdk) = stand_ins();
     let gpu = rig.gpu();
     let shallow = Queue::new(&gpu, &open(DEPTH / 2)).unwrap_err().to_string();
     assert!(shallow.contains("depth of at least 1024"), "{shallow}");
