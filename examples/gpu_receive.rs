@@ -7,7 +7,7 @@ use std::{error::Error, mem, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::Parser;
 use signal_hook::{consts::TERM_SIGNALS, iterator::Signals};
-use wharfage::gpu::{Count, Gpu, Queue, Receiver, Scope};
+use wharfage::gpu::{self, Count, Gpu, Queue, Receiver, Scope};
 use wharfage::packet::{Action, Backend, FlowPipe, Match, Port};
 
 #[derive(Parser)]
@@ -46,7 +46,7 @@ fn run(options: Options) -> Result<(), Box<dyn Error>> {
     // From here on only, so that Ctrl-C ends a slow start at once.
     let mut signals = Signals::new(TERM_SIGNALS)?;
     let mut reported = 0;
-    while !receiver.wait(Duration::from_millis(250))? {
+    while let Err(gpu::Error::TimedOut) = receiver.wait(Duration::from_millis(250)) {
         if signals.pending().next().is_some() {
             port.stop();
         }

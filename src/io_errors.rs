@@ -168,10 +168,10 @@ mod gpu {
                 | Self::Invalid(_)
                 | Self::FrameTooLong(_) => InvalidInput,
                 Self::Packet(error) => error.kind(),
-                Self::System { cause, .. } => lasting(cause.kind()),
+                Self::System { error, .. } => lasting(error.kind()),
                 Self::Stopped => BrokenPipe,
                 Self::TimedOut => TimedOut,
-                Self::Driver { code: OUT_OF_MEMORY, .. } => OutOfMemory,
+                Self::Call { code: OUT_OF_MEMORY, .. } => OutOfMemory,
                 // The driver's, the NIC's and the kernel's own failures.
                 _ => Other,
             }

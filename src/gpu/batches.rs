@@ -80,7 +80,7 @@ impl FromHost {
 
 /// A kernel copies frames out of the NIC's ring, where they could be overwritten while lent.
 struct FromNic {
-    queue: NicQueue,
+    queue: Box<NicQueue>,
     function: CudaFunction,
     exit: Pinned,
     lease_cycles: u64,
@@ -163,7 +163,7 @@ impl Batches {
                 let module =
                     Program::from_source(include_str!("doca_batch.cu")).load_for(gpu, true)?;
                 let source = FromNic {
-                    queue: *queue,
+                    queue,
                     function: module
                         .load_function("wharfage_doca_batch")
                         .during("cuModuleGetFunction")?,
@@ -242,7 +242,7 @@ impl Held {
     fn free(mut held: ManuallyDrop<Self>, gpu: &Gpu, wait: Wait) -> Option<ManuallyDrop<Self>> {
         let mut outcome = held.retire(gpu, wait);
         // The first try may only have met an error that was left in the context.
-        if let Err(Error::Driver { .. }) = outcome {
+        if let Err(Error::Call { .. }) = outcome {
             outcome = held.retire(gpu, wait);
         }
         let is_unused = matches!(outcome, Ok(()) | Err(Error::KernelFailed { .. }));

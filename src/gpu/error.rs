@@ -8,7 +8,7 @@ use cudarc::driver::DriverError;
 use crate::packet::{self, MAX_FRAME_LEN};
 
 /// The result of a call in this module.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. It is `Clone` because a receiver's failure reaches all who wait on it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -19,7 +19,7 @@ pub enum Error {
     NoGpu(String),
     /// A call to the driver failed.
     #[error("{call} failed: {name} ({code})")]
-    Driver {
+    Call {
         /// The driver's function.
         call: &'static str,
         /// Its `CUresult`.
@@ -72,12 +72,12 @@ pub enum Error {
     #[error(transparent)]
     Packet(#[from] packet::Error),
     /// A call to the system failed.
-    #[error("cannot {what}: {cause}")]
+    #[error("cannot {action}: {error}")]
     System {
         /// What was attempted.
-        what: &'static str,
+        action: &'static str,
         /// What the system said.
-        cause: Arc<io::Error>,
+        error: Arc<io::Error>,
     },
     /// The receiver was dropped before its frames ended.
     #[error("the receiver was dropped")]
@@ -93,12 +93,12 @@ impl Error {
         match code {
             // A bad address, the watchdog, an assertion, and the other faults that end a context.
             700 | 702 | 710 | 714..=719 => Self::KernelFailed { code, name },
-            _ => Self::Driver { call, code, name },
+            _ => Self::Call { call, code, name },
         }
     }
 
-    pub(super) fn system(what: &'static str) -> impl Fn(io::Error) -> Self {
-        move |cause| Self::System { what, cause: cause.into() }
+    pub(super) fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
+        move |error| Self::System { action, error: error.into() }
     }
 }
 
@@ -113,7 +113,7 @@ pub(super) trait During<T> {
     fn during(self, call: &'static str) -> Result<T>;
 }
 
-impl<T> During<T> for std::result::Result<T, DriverError> {
+impl<T> During<T> for Result<T, DriverError> {
     fn during(self, call: &'static str) -> Result<T> {
         self.map_err(|error| Error::driver(call, error))
     }

@@ -118,7 +118,7 @@ fn find<H: Handler>(
     let misfit = |reason: String| Error::Handler { name, reason };
     let if_absent = |reason: String| {
         move |error| match error {
-            Error::Driver { code: NOT_FOUND, .. } => misfit(reason),
+            Error::Call { code: NOT_FOUND, .. } => misfit(reason),
             other => other,
         }
     };

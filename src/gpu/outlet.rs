@@ -119,9 +119,13 @@ impl Blocks {
     ///
     /// # Errors
     ///
-    /// [`Error::TimedOut`], after which it may be called again; or, after the last block, the
-    /// receiver's failure.
-    pub fn recv(&mut self, wait: impl Into<Wait>) -> Result<Option<Block<'_>>> {
+    /// After the last block, the receiver's failure.
+    pub fn recv(&mut self) -> Result<Option<Block<'_>>> {
+        self.recv_timeout(Wait::Forever)
+    }
+
+    /// [`recv`](Self::recv), for at most `wait`. After [`Error::TimedOut`] it may be called again.
+    pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Option<Block<'_>>> {
         if self.released < self.lent {
             self.set_after_reads(RELEASED, self.lent as u32)?;
             self.released = self.lent;

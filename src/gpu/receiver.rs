@@ -182,14 +182,14 @@ impl<H: Handler> Receiver<H> {
         Report::total(&self.shared.reports)
     }
 
-    /// Sleeps until every queue has ended, all frames are handled and the kernel has gone. False
-    /// if `wait` ran out first.
+    /// Sleeps until every queue has ended, all frames are handled and the kernel has gone.
     ///
     /// # Errors
     ///
-    /// If the kernel failed, or a queue did; all frames before a queue's fault have been handled.
-    pub fn wait(&self, wait: impl Into<Wait>) -> Result<bool> {
-        Ok(self.shared.end.wait(wait.into()).transpose()?.is_some())
+    /// [`Error::TimedOut`], after which it may be called again. Else the failure of the kernel or of
+    /// a queue; all frames before a queue's fault have been handled.
+    pub fn wait(&self, wait: impl Into<Wait>) -> Result<()> {
+        self.shared.end.wait(wait.into()).unwrap_or(Err(Error::TimedOut))
     }
 
     /// Ends this receiver's queues, though their ports go on. Frames that it has taken are still
@@ -200,9 +200,7 @@ impl<H: Handler> Receiver<H> {
 
     /// [`wait`](Self::wait)s, and returns the final totals and the handler with its memory.
     pub fn finish(mut self, wait: impl Into<Wait>) -> Result<(Counters<H::Counts>, H)> {
-        if !self.wait(wait)? {
-            return Err(Error::TimedOut);
-        }
+        self.wait(wait)?;
         let handler = self.supervisor.take().and_then(|thread| thread.join().ok()?);
         Ok((self.counters(), handler.ok_or(Error::Stopped)?))
     }

@@ -50,8 +50,8 @@ fn feeders_and_blocks_outlive_their_receiver_and_say_so() {
     feeders[0].flush(PATIENCE).unwrap();
     drop(receiver);
     assert!(matches!(feeders[0].send(lend(&frames)), Err(Error::Stopped)));
-    assert_eq!(blocks.recv(PATIENCE).unwrap().unwrap().notes, [5, frames[0].timestamp_ns]);
-    assert!(matches!(blocks.recv(PATIENCE), Err(Error::Stopped)));
+    assert_eq!(blocks.recv_timeout(PATIENCE).unwrap().unwrap().notes, [5, frames[0].timestamp_ns]);
+    assert!(matches!(blocks.recv_timeout(PATIENCE), Err(Error::Stopped)));
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn stopping_the_port_or_the_receiver_ends_a_silent_stream() {
         let (port, _writer) = silent_port(30);
         let receiver = Receiver::start(&gpu, [catch_all(&port)], Count).unwrap();
         eventually("all have come", || receiver.counters().frames == 30);
-        assert!(!receiver.wait(Duration::from_millis(30)).unwrap());
+        assert!(matches!(receiver.wait(Duration::from_millis(30)), Err(Error::TimedOut)));
         if stops_port {
             port.stop()
         } else {
@@ -100,10 +100,10 @@ fn a_failed_kernel_is_reported_to_all_who_wait() {
         feeders[0].send(lend(&fatal)).unwrap();
         let outcomes = [
             feeders[0].flush(PATIENCE),
-            receiver.wait(PATIENCE).map(drop),
+            receiver.wait(PATIENCE),
             feeders[0].send(lend(&fatal)),
-            bystander.wait(PATIENCE).map(drop),
-            (0..3).try_for_each(|_| blocks.recv(PATIENCE).map(drop)),
+            bystander.wait(PATIENCE),
+            (0..3).try_for_each(|_| blocks.recv_timeout(PATIENCE).map(drop)),
         ];
         assert!(
             outcomes.iter().all(|it| matches!(it, Err(Error::KernelFailed { .. }))),

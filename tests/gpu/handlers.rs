@@ -75,7 +75,7 @@ impl Log {
     /// The digests in all blocks that are still to come.
     pub fn read(blocks: &mut Blocks, stream: &Arc<CudaStream>) -> Result<Vec<u64>> {
         let mut digests = Vec::new();
-        while let Some(Block { bytes, notes, .. }) = blocks.recv(PATIENCE)? {
+        while let Some(Block { bytes, notes, .. }) = blocks.recv_timeout(PATIENCE)? {
             digests.extend(Self::decode(&stream.clone_dtoh(&bytes)?, notes[0]));
         }
         Ok(digests)

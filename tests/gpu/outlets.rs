@@ -35,7 +35,7 @@ fn a_block_is_not_reused_while_any_reader_is_behind() {
     let _receiver = Receiver::start(&gpu, [queue_of(&frames)], log).unwrap();
 
     let mut copies = [(); 3].map(|()| Vec::new());
-    while let Some(block) = blocks.recv(PATIENCE).unwrap() {
+    while let Some(block) = blocks.recv_timeout(PATIENCE).unwrap() {
         delay.hold(&streams[copies[0].len() / 4 % 3], 15);
         for (stream, copies) in streams.iter().zip(&mut copies) {
             copies.push((stream.clone_dtod(&block.bytes).unwrap(), block.notes[0]));
@@ -57,7 +57,7 @@ fn a_full_outlet_holds_the_feeder_back_until_its_consumer_goes() {
     let (gpu, frames) = (rig.gpu(), noise(7, 1));
     let (log, mut blocks) = Log::new(&gpu, &gpu.new_stream().unwrap(), 1).unwrap();
     let (receiver, mut feeders) = Receiver::fed(&gpu, 1, log).unwrap();
-    assert!(matches!(blocks.recv(Wait::No), Err(Error::TimedOut)));
+    assert!(matches!(blocks.recv_timeout(Wait::No), Err(Error::TimedOut)));
     let wait = Duration::from_millis(50);
     let mut send = |_: &u64| feeders[0].send_timeout(lend(&frames), wait).unwrap() == 1;
     let sent = (0..1000).take_while(&mut send).count() as u64;

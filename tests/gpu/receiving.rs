@@ -81,9 +81,9 @@ fn counters_are_live_and_frames_wake_an_idle_receiver() {
         assert_eq!((counters.frames, counters.bytes), (2 * round, 64 * round));
         assert_eq!((counters.handler.udp4, counters.handler.other), (round, round));
     }
-    assert!(!receiver.wait(Wait::No).unwrap());
+    assert!(matches!(receiver.wait(Wait::No), Err(Error::TimedOut)));
     drop(feeders);
-    assert!(receiver.wait(Wait::Forever).unwrap());
+    receiver.wait(Wait::Forever).unwrap();
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn work_that_waits_for_the_whole_gpu_goes_on_beside_a_busy_receiver() {
     drop(handlers::program().load(&gpu).unwrap());
     let second = Receiver::start(&gpu, [queue_of(&noise(4, 500))], Count).unwrap();
     assert_eq!(second.finish(PATIENCE).unwrap().0.frames, 500);
-    assert!(!busy.wait(Wait::No).unwrap());
+    assert!(matches!(busy.wait(Wait::No), Err(Error::TimedOut)));
 }
 
 #[test]

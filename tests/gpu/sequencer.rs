@@ -47,7 +47,7 @@ pub fn read(
     stream: &Arc<CudaStream>,
 ) -> Outline {
     let mut outline = Vec::new();
-    while let Some(block) = blocks.recv(PATIENCE).unwrap() {
+    while let Some(block) = blocks.recv_timeout(PATIENCE).unwrap() {
         let present = stream.clone_dtoh(&block.present).unwrap();
         let numbers = (0..).map(|at| block.first_sequence.wrapping_add(at));
         let expected = numbers
@@ -115,7 +115,7 @@ fn a_block_is_handed_over_as_soon_as_it_is_full() {
     let (sequencer, mut blocks) = Sequencer::new(&gpu, &gpu.new_stream().unwrap(), FORMAT).unwrap();
     let (_receiver, mut feeders) = Receiver::fed(&gpu, 1, sequencer).unwrap();
     feeders[0].send(lend(&ethernet_frames(datagrams(&FORMAT, 40..44)))).unwrap();
-    assert_eq!(blocks.recv(PATIENCE).unwrap().unwrap().first_sequence, 40);
+    assert_eq!(blocks.recv_timeout(PATIENCE).unwrap().unwrap().first_sequence, 40);
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn any_call_may_fail_under_a_receiver() {
         let (receiver, mut feeders) = Receiver::fed_with(gpu, 1, sequencer, &options)?;
         feeders.remove(0).send(lend(&frames))?;
         let mut missing = Vec::new();
-        while let Some(block) = blocks.recv(PATIENCE)? {
+        while let Some(block) = blocks.recv_timeout(PATIENCE)? {
             missing.push(block.missing);
         }
         assert_eq!((missing, receiver.finish(PATIENCE)?.0.frames), (vec![0, 0, 0, 2], 14));

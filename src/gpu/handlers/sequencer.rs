@@ -152,9 +152,14 @@ impl SequencedBlocks {
     }
 
     /// As [`Blocks::recv`].
-    pub fn recv(&mut self, wait: impl Into<Wait>) -> Result<Option<SequencedBlock<'_>>> {
+    pub fn recv(&mut self) -> Result<Option<SequencedBlock<'_>>> {
+        self.recv_timeout(Wait::Forever)
+    }
+
+    /// As [`Blocks::recv_timeout`].
+    pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Option<SequencedBlock<'_>>> {
         let (format, marks) = (&self.format, self.format.marks_offset());
-        Ok(self.blocks.recv(wait)?.map(|block| SequencedBlock {
+        Ok(self.blocks.recv_timeout(wait)?.map(|block| SequencedBlock {
             payloads: block.bytes.slice(..format.payload_bytes()),
             present: block.bytes.slice(marks..marks + format.block_payloads),
             first_sequence: block.notes[0],
