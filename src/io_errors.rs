@@ -123,10 +123,9 @@ impl Kind for sys::urma::LoadError {
 impl Kind for packet::Error {
     fn kind(&self) -> io::ErrorKind {
         match self {
-            Self::Open { cause, .. }
-            | Self::Read { cause, .. }
-            | Self::System { cause, .. }
-            | Self::Spawn(cause) => lasting(cause.kind()),
+            Self::Open { error, .. } | Self::Read { error, .. } | Self::System { error, .. } => {
+                lasting(error.kind())
+            }
             Self::NotACapture(_) | Self::AbsurdLength { .. } | Self::Corrupt { .. } => InvalidData,
             Self::Truncated { .. } => UnexpectedEof,
             Self::InvalidMatch(_)
@@ -134,7 +133,7 @@ impl Kind for packet::Error {
             | Self::Overlap(_)
             | Self::PipeCycle
             | Self::NoQueues
-            | Self::InvalidSetting(_) => InvalidInput,
+            | Self::Invalid(_) => InvalidInput,
             Self::UnknownRule(_)
             | Self::UnknownPipe
             | Self::UnknownQueue
@@ -145,7 +144,7 @@ impl Kind for packet::Error {
             }
             Self::LinkDown { .. } | Self::InterfaceGone(_) => NetworkDown,
             Self::NotPermitted { .. } => PermissionDenied,
-            Self::SourcePanicked | Self::Vendor { .. } => Other,
+            Self::SourcePanicked | Self::Call { .. } => Other,
         }
     }
 }

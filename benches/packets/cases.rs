@@ -131,7 +131,7 @@ impl Case {
         let udp = match self.kinds {
             [Kind { is_ipv6: false, .. }] => Match::udp4(),
             [Kind { is_ipv6: true, .. }] => Match::udp6(),
-            _ => Match::any().protocol(UDP),
+            _ => Match::udp(),
         };
         let wanted = udp.dst_port(WANTED_PORT);
         let exact = |flow| {

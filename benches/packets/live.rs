@@ -57,7 +57,7 @@ impl Link<'_> {
     fn port_rate(&self, backend: &str) -> Outcome<(f64, f64)> {
         let port = Port::builder(self.interface).backend(backend.parse()?).open()?;
         let mut queue = RxQueue::new(&port)?;
-        let wanted = Match::any().protocol(17).dst_port(WANTED_PORT);
+        let wanted = Match::udp().dst_port(WANTED_PORT);
         FlowPipe::root(&port).add(0, wanted, Action::queue(&queue))?;
         let rate = self.rate(|tally| {
             let burst = queue.recv_timeout(RECEIVE_WAIT)?.ok_or("the port has stopped")?;

@@ -14,7 +14,7 @@ pub enum Fault {
     Disordered { number: u64, after: u64 },
     #[error(
         "check failed: {} frames of {} bytes matched, but {} of {} were delivered",
-        matched.packets, matched.bytes, delivered.packets, delivered.bytes
+        matched.frames, matched.bytes, delivered.frames, delivered.bytes
     )]
     Miscounted { matched: Counters, delivered: Counters },
 }
@@ -35,7 +35,7 @@ impl Check {
 
     #[inline]
     pub fn accept<'a>(&mut self, item: &'a [u8]) -> Result<Frame<'a>, Fault> {
-        let frame = item::decode(item).ok_or(Fault::Damaged(self.delivered.packets))?;
+        let frame = item::decode(item).ok_or(Fault::Damaged(self.delivered.frames))?;
         let (key, number) = (frame.key(), frame.number);
         if !self.rule.matches_key(&key) {
             return Err(Fault::Unwanted(number));
@@ -48,7 +48,7 @@ impl Check {
         if number <= after {
             return Err(Fault::Disordered { number, after });
         }
-        self.delivered.packets += 1;
+        self.delivered.frames += 1;
         self.delivered.bytes += frame.data.len() as u64;
         Ok(frame)
     }
@@ -134,7 +134,7 @@ mod tests {
     #[test]
     fn a_lost_frame_or_byte_fails() {
         let delivered = run(1, &[(1, 53), (3, 53)]).unwrap();
-        let against = |packets, bytes| compare(Counters { packets, bytes }, delivered);
+        let against = |frames, bytes| compare(Counters { frames, bytes }, delivered);
         assert_eq!(against(2, 656), Ok(()));
         assert!(against(3, 656).is_err() && against(2, 657).is_err());
     }

@@ -33,7 +33,7 @@ impl Message {
         let value = match self {
             Self::Listening(name) => json!(["listening", name]),
             Self::Stop => json!(["stop"]),
-            Self::Done(counters) => json!(["done", counters.packets, counters.bytes]),
+            Self::Done(counters) => json!(["done", counters.frames, counters.bytes]),
             Self::Failed(cause) => json!(["failed", cause]),
         };
         let _ = socket.write_all(format!("{value}\n").as_bytes());
@@ -45,7 +45,7 @@ impl Message {
             "listening" => Self::Listening(value[1].as_str()?.into()),
             "stop" => Self::Stop,
             "done" => {
-                Self::Done(Counters { packets: value[1].as_u64()?, bytes: value[2].as_u64()? })
+                Self::Done(Counters { frames: value[1].as_u64()?, bytes: value[2].as_u64()? })
             }
             "failed" => Self::Failed(value[1].as_str()?.into()),
             _ => return None,

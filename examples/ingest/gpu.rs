@@ -45,8 +45,8 @@ mod verifier {
         pub fn finish(self, sent: Counters) -> Result<Verified> {
             drop(self.feeder?);
             let (seen, _) = self.receiver.finish(Wait::Forever)?;
-            if (seen.frames, seen.bytes) != (sent.packets, sent.bytes) {
-                let (seen, sent) = (seen.frames, sent.packets);
+            if (seen.frames, seen.bytes) != (sent.frames, sent.bytes) {
+                let (seen, sent) = (seen.frames, sent.frames);
                 return Err(format!(
                     "check failed: the GPU saw other bytes, in {seen} frames of {sent}"
                 )

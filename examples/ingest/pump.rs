@@ -29,7 +29,7 @@ pub fn run(
     let mut merge = merges.then(|| Merge::new(queues.len()));
     let mut sent = Counters::default();
     let mut note = |burst: Burst<'_>| {
-        sent.packets += burst.len() as u64;
+        sent.frames += burst.len() as u64;
         sent.bytes += burst.bytes() as u64;
         if verifier.as_mut().is_some_and(|verifier| !verifier.send(burst)) {
             port.stop();

@@ -68,10 +68,10 @@ impl<'a> Report<'a> {
             .collect();
         let mut lines = vec![
             format!("frames     {}", HumanCount(stats.frames)),
-            format!("matched    {}", HumanCount(matched.packets)),
+            format!("matched    {}", HumanCount(matched.frames)),
             format!(
                 "delivered  {} ({} bytes), content and order checked",
-                HumanCount(delivered.packets),
+                HumanCount(delivered.frames),
                 HumanCount(delivered.bytes)
             ),
             format!("dropped    {}{causes}", HumanCount(dropped)),
@@ -79,7 +79,7 @@ impl<'a> Report<'a> {
             format!(
                 "rate       {} frames/s read; {} frames/s ({}/s) delivered",
                 rate(stats.frames),
-                rate(delivered.packets),
+                rate(delivered.frames),
                 DecimalBytes(rate(delivered.bytes).0)
             ),
         ];
@@ -91,8 +91,8 @@ impl<'a> Report<'a> {
         if self.options.json {
             let mut totals = json!({
                 "frames": stats.frames,
-                "matched": matched.packets,
-                "delivered": delivered.packets,
+                "matched": matched.frames,
+                "delivered": delivered.frames,
                 "delivered_bytes": delivered.bytes,
                 "dropped": dropped,
             "dropped_by_cause": Value::from_iter(by_cause),

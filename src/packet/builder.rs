@@ -53,9 +53,7 @@ impl FromStr for Backend {
     fn from_str(name: &str) -> Result<Self> {
         let known = [Self::Socket, Self::Xdp, Self::Doca].into_iter().find(|it| it.name() == name);
         known.ok_or_else(|| {
-            Error::InvalidSetting(format!(
-                "no back end is called `{name}`: use socket, xdp or doca"
-            ))
+            Error::Invalid(format!("no back end is called `{name}`: use socket, xdp or doca"))
         })
     }
 }
@@ -69,6 +67,7 @@ pub struct PortBuilder {
     slot_size: Option<usize>,
     pub(super) depth: usize,
     promiscuous: bool,
+    allows_hidden_tags: bool,
 }
 
 impl PortBuilder {
@@ -79,6 +78,7 @@ impl PortBuilder {
             slot_size: None,
             depth: DEFAULT_DEPTH,
             promiscuous: false,
+            allows_hidden_tags: false,
         }
     }
 
@@ -102,6 +102,13 @@ impl PortBuilder {
     /// Also receives frames that are addressed to other hosts, for as long as the port is open.
     pub fn promiscuous(self, promiscuous: bool) -> Self {
         Self { promiscuous, ..self }
+    }
+
+    /// Lets [`Backend::Xdp`] open a NIC that strips VLAN tags and hides them, as many do until
+    /// `ethtool -K NAME rxvlan off`. Tagged frames then come without their outer tag, and VLAN rules
+    /// are refused. It changes nothing where tags can be seen.
+    pub fn allow_hidden_vlan_tags(self, allow: bool) -> Self {
+        Self { allows_hidden_tags: allow, ..self }
     }
 
     /// Opens the port. It receives at once, and claims nothing until it has rules.
@@ -129,12 +136,14 @@ impl PortBuilder {
             Backend::Socket | Backend::Xdp => {
                 let interface = Interface::find(&self.device)?;
                 interface.check_up()?;
-                let open =
-                    if self.backend == Backend::Xdp { live::open_xdp } else { live::open_socket };
-                (
-                    open(&interface, self.slot_size_for(Some(&interface))?, self.depth)?,
-                    Ok(interface),
-                )
+                let (slot_size, depth) = (self.slot_size_for(Some(&interface))?, self.depth);
+                let parts = match self.backend {
+                    Backend::Xdp => {
+                        live::open_xdp(&interface, slot_size, depth, self.allows_hidden_tags)
+                    }
+                    _ => live::open_socket(&interface, slot_size, depth),
+                };
+                (parts?, Ok(interface))
             }
         };
         let slot_size = self.slot_size_for(interface.as_ref().ok())?;
@@ -150,14 +159,14 @@ impl PortBuilder {
     fn check(&self) -> Result<()> {
         let depth = self.depth;
         if !depth.is_power_of_two() || !(MIN_DEPTH..=MAX_DEPTH).contains(&depth) {
-            return Err(Error::InvalidSetting(format!(
+            return Err(Error::Invalid(format!(
                 "the depth is {depth}: use a power of two from {MIN_DEPTH} to {MAX_DEPTH}"
             )));
         }
         match self.slot_size {
-            Some(size) if !(MIN_SLOT..=MAX_SLOT).contains(&size) => Err(Error::InvalidSetting(
-                format!("the slot size is {size}: use {MIN_SLOT} to {MAX_SLOT} bytes"),
-            )),
+            Some(size) if !(MIN_SLOT..=MAX_SLOT).contains(&size) => Err(Error::Invalid(format!(
+                "the slot size is {size}: use {MIN_SLOT} to {MAX_SLOT} bytes"
+            ))),
             _ => Ok(()),
         }
     }
@@ -167,7 +176,7 @@ impl PortBuilder {
         let longest = interface.map_or(0, Interface::longest_frame);
         let size = self.slot_size.unwrap_or(longest.clamp(SMALL_SLOT, MAX_SLOT));
         if size * self.depth > MAX_RING_BYTES {
-            return Err(Error::InvalidSetting(format!(
+            return Err(Error::Invalid(format!(
                 "{} slots of {size} bytes exceed 2 GiB: lower the depth or the slot size",
                 self.depth
             )));

@@ -161,7 +161,7 @@ impl Engine {
                 drop((shared, running));
             });
             if let Err(cause) = spawned {
-                self.shared.finish(Err(Error::Spawn(cause.into())));
+                self.shared.finish(Err(Error::system("start the port's thread")(cause)));
                 self.shared.close_source();
             }
         });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Backend, PRIORITIES, RuleId};
 
 /// The result of a call in this module.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. It is `Clone` because every queue of a port reports the source's failure.
 ///
@@ -16,20 +16,20 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[non_exhaustive]
 pub enum Error {
     /// The capture could not be opened.
-    #[error("cannot open {}: {cause}", path.display())]
+    #[error("cannot open {}: {error}", path.display())]
     Open {
         /// The path as given.
         path: PathBuf,
         /// What the system said.
-        cause: Arc<io::Error>,
+        error: Arc<io::Error>,
     },
     /// Reading or decompressing the capture failed.
-    #[error("cannot read the capture at byte {offset}: {cause}")]
+    #[error("cannot read the capture at byte {offset}: {error}")]
     Read {
         /// How much had been read.
         offset: u64,
         /// What the reader said.
-        cause: Arc<io::Error>,
+        error: Arc<io::Error>,
     },
     /// The input is neither pcap nor pcapng, plain or gzipped.
     #[error("not a pcap or pcapng capture: {0}")]
@@ -65,9 +65,6 @@ pub enum Error {
         /// Which rule it breaks.
         reason: String,
     },
-    /// The port's thread could not be started.
-    #[error("cannot start the port's thread: {0}")]
-    Spawn(Arc<io::Error>),
     /// The port's thread panicked, as it does if the reader given to it panics.
     #[error("the port's thread panicked while reading the source")]
     SourcePanicked,
@@ -100,7 +97,7 @@ pub enum Error {
     TooManyQueues,
     /// A setting of a port, or a multicast address, is out of range.
     #[error("{0}")]
-    InvalidSetting(String),
+    Invalid(String),
     /// This build, back end or device cannot do what was asked.
     #[error("{0}")]
     Unsupported(String),
@@ -144,16 +141,16 @@ pub enum Error {
         capabilities: &'static str,
     },
     /// A system call failed.
-    #[error("cannot {what}: {cause}")]
+    #[error("cannot {action}: {error}")]
     System {
         /// What was tried.
-        what: String,
+        action: String,
         /// What the system said.
-        cause: Arc<io::Error>,
+        error: Arc<io::Error>,
     },
     /// A call into a vendor's library failed.
     #[error("{call} failed with {name} ({code}): {detail}")]
-    Vendor {
+    Call {
         /// The C function.
         call: &'static str,
         /// What it returned.
@@ -167,8 +164,8 @@ pub enum Error {
 
 impl Error {
     /// Says what was being tried when a system call failed.
-    pub(crate) fn system(what: &str) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::System { what: what.into(), cause: cause.into() }
+    pub(crate) fn system(action: &str) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::System { action: action.into(), error: error.into() }
     }
 }
 

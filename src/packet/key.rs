@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 pub(super) const ETHER_IPV4: u16 = 0x0800;
 pub(super) const ETHER_IPV6: u16 = 0x86dd;
@@ -254,4 +254,23 @@ pub struct Flow {
     pub protocol: Option<u8>,
     /// The source and destination ports; `None` for every fragment, the first too.
     pub ports: Option<(u16, u16)>,
+}
+
+/// As in `10.0.0.1:1000 -> 10.0.0.2:53 udp`.
+impl fmt::Display for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { src, dst, protocol, ports } = *self;
+        let ends = match ports {
+            Some((from, to)) => {
+                format!("{} -> {}", SocketAddr::new(src, from), SocketAddr::new(dst, to))
+            }
+            None => format!("{src} -> {dst}"),
+        };
+        f.pad(&match protocol {
+            Some(TCP) => ends + " tcp",
+            Some(UDP) => ends + " udp",
+            Some(number) => format!("{ends} protocol {number}"),
+            None => ends,
+        })
+    }
 }

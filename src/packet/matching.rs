@@ -38,6 +38,16 @@ impl Match {
         Self::any().ip_version(ETHER_IPV6)
     }
 
+    /// UDP over either IP version, fragments included.
+    pub fn udp() -> Self {
+        Self::any().protocol(UDP)
+    }
+
+    /// TCP over either IP version, fragments included.
+    pub fn tcp() -> Self {
+        Self::any().protocol(TCP)
+    }
+
     /// UDP over IPv4, fragments included.
     pub fn udp4() -> Self {
         Self::ipv4().protocol(UDP)

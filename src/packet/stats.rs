@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     /// Frames.
-    pub packets: u64,
+    pub frames: u64,
     /// Their captured bytes, link header included.
     pub bytes: u64,
 }

@@ -19,7 +19,7 @@ impl Outcome {
     /// Counts `part`, sends it on, and removes it from `rest`.
     #[inline(always)]
     fn take(&mut self, wave: &mut Wave, part: Part, rest: &mut Part) {
-        self.counters.packets += part.frames;
+        self.counters.frames += part.frames;
         self.counters.bytes += part.bytes;
         wave.send(part, &self.action);
         rest.remove(part);

@@ -23,7 +23,7 @@ fn no_change_shows_a_third_verdict() {
         assert_eq!(sdk.inject(&frame), new);
         old = new;
     }
-    assert_eq!(root.miss_counters().unwrap().packets, 3);
+    assert_eq!(root.miss_counters().unwrap().frames, 3);
 
     let mut inner = FlowPipe::new(&port).unwrap();
     inner.set_miss(Action::Drop).unwrap();
@@ -61,9 +61,9 @@ fn a_rule_that_will_not_go_stays_whole_and_keeps_its_count() {
         let rule = root.add(0, Match::any().dst_port(53), Action::Drop).unwrap();
         sdk.inject(&udp4(1, 53));
         sdk.fail(fault, removed, 1, DRIVER);
-        assert!(matches!(root.remove(rule), Err(Error::Vendor { .. })));
+        assert!(matches!(root.remove(rule), Err(Error::Call { .. })));
         assert_eq!(sdk.inject(&udp4(1, 53)), Fate::Dropped);
-        assert_eq!(root.remove(rule).unwrap().packets, 2);
+        assert_eq!(root.remove(rule).unwrap().frames, 2);
         assert_eq!(sdk.inject(&udp4(1, 53)), Fate::Kernel);
     }
 }

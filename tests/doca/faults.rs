@@ -17,10 +17,10 @@ fn use_everything(sdk: &Sdk) -> Result<()> {
     let rule = root.add(0, Match::ipv4().dst_port(53), Action::pipe(&inner))?;
     sdk.inject(&udp4(1, 53));
     assert_eq!(receive(&mut queues[1], 1)?[0].data, udp4(1, 53));
-    assert_eq!(root.counters(rule)?.packets, 1);
-    assert_eq!(inner.miss_counters()?.packets, 1);
+    assert_eq!(root.counters(rule)?.frames, 1);
+    assert_eq!(inner.miss_counters()?.frames, 1);
     assert_eq!(port.stats()?.delivered, 1);
-    assert_eq!(root.remove(rule)?.packets, 1);
+    assert_eq!(root.remove(rule)?.frames, 1);
     // A failure of the port's thread comes after the frames.
     port.stop();
     assert!(queues[1].recv()?.is_none());

@@ -84,7 +84,7 @@ type Model = Vec<(u8, Match, Action, Counters)>;
 fn expected_fate(models: &mut [Model], data: &[u8]) -> Fate {
     let frame = frame(LinkType::Ethernet, data);
     let (.., action, counters) = models[0].iter_mut().find(|rule| rule.1.matches(&frame)).unwrap();
-    counters.packets += 1;
+    counters.frames += 1;
     counters.bytes += data.len() as u64;
     match action {
         Action::Queue(queue) => Fate::Queue(queue.index() as u16),

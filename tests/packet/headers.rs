@@ -193,3 +193,28 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_transport_matches_in_both_ip_versions_and_its_flow_prints() {
+    let mut icmp = v4(UDP);
+    icmp[9] = 1;
+    for (packet, text, [is_udp, is_tcp]) in [
+        (v4(UDP), "10.0.0.1:1000 -> 10.0.0.2:2000 udp", [true, false]),
+        (v4(TCP), "10.0.0.1:1000 -> 10.0.0.2:2000 tcp", [false, true]),
+        (
+            packet(UDP, "[fd00::1]:1", "[fd00::2]:2"),
+            "[fd00::1]:1 -> [fd00::2]:2 udp",
+            [true, false],
+        ),
+        (
+            packet(TCP, "[fd00::1]:1", "[fd00::2]:2"),
+            "[fd00::1]:1 -> [fd00::2]:2 tcp",
+            [false, true],
+        ),
+        (icmp, "10.0.0.1 -> 10.0.0.2 protocol 1", [false, false]),
+    ] {
+        let frame = frame(LinkType::RawIp, &packet);
+        assert_eq!(frame.key().flow().unwrap().to_string(), text);
+        assert_eq!([Match::udp(), Match::tcp()].map(|it| it.matches(&frame)), [is_udp, is_tcp]);
+    }
+}

@@ -212,7 +212,7 @@ fn rules_and_queues_can_change_while_frames_flow() {
     pipe.write_all(&capture[24..]).unwrap();
     assert_eq!(next_numbers(&mut second), [2]);
 
-    assert_eq!(root.remove(rule).unwrap().packets, 1);
+    assert_eq!(root.remove(rule).unwrap().frames, 1);
     pipe.write_all(&capture[24..]).unwrap();
     assert_eq!(next_numbers(&mut first), [3]);
 }

@@ -79,8 +79,8 @@ fn a_pipe_lasts_while_an_action_leads_to_it() {
     assert_eq!(numbers_by_queue(&mut queue), [[2]]);
     let stats = port.stats().unwrap();
     assert_eq!((stats.frames, stats.delivered, stats.discarded, stats.passed), (4, 1, 2, 1));
-    assert_eq!(root.miss_counters().unwrap(), Counters { packets: 1, bytes: 9 });
-    assert_eq!(root.remove(link).unwrap(), Counters { packets: 3, bytes: 192 });
+    assert_eq!(root.miss_counters().unwrap(), Counters { frames: 1, bytes: 9 });
+    assert_eq!(root.remove(link).unwrap(), Counters { frames: 3, bytes: 192 });
     assert!(matches!(root.set_miss(to_leaf), Err(Error::UnknownPipe)));
 }
 
@@ -92,7 +92,7 @@ fn ten_thousand_exact_rules_each_count_their_own_frames() {
     let exact = |port| Match::udp4().src_port(port).dst_port(!port);
     let rules: Vec<_> = (0..10_000).map(|n| root.add(3, exact(n), Action::Drop).unwrap()).collect();
     assert!(numbers_by_queue(&mut missed)[0].iter().copied().eq(10_001..=12_000));
-    assert!(rules.iter().all(|&rule| root.counters(rule).unwrap().packets == 1));
+    assert!(rules.iter().all(|&rule| root.counters(rule).unwrap().frames == 1));
 }
 
 #[test]
@@ -260,7 +260,7 @@ proptest! {
                 }
                 None => &mut missed,
             };
-            counters.packets += 1;
+            counters.frames += 1;
             counters.bytes += data.len() as u64;
         }
         prop_assert_eq!(numbers_by_queue(&mut queues), expected);

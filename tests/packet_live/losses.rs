@@ -127,7 +127,7 @@ fn stopping_delivers_what_has_arrived(backend: Backend) {
         assert_eq!(count_to_end(&mut queue), at_stop.waiting);
         assert_eq!(busy.stats().unwrap().frames, at_stop.frames);
         let unmatched = if backend == Backend::Socket { at_stop.dropped.ring_full } else { 0 };
-        let matched = FlowPipe::root(&busy).miss_counters().unwrap().packets;
+        let matched = FlowPipe::root(&busy).miss_counters().unwrap().frames;
         assert_eq!(matched + unmatched, at_stop.frames);
     });
     settled(&port, 100);
@@ -144,7 +144,7 @@ fn changing_rules_under_traffic_loses_count_of_nothing(backend: Backend) {
             leaf.add(0, Match::udp4().dst_port(2), Action::queue(&queue)).unwrap();
             let rule = root.add(0, Match::udp4(), Action::pipe(&leaf)).unwrap();
             if round % 100 == 0 {
-                eventually("a match", || (root.counters(rule).unwrap().packets > 0).then_some(()));
+                eventually("a match", || (root.counters(rule).unwrap().frames > 0).then_some(()));
             }
             queue.try_recv().unwrap();
             root.remove(rule).unwrap();

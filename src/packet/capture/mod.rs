@@ -44,7 +44,7 @@ enum Fault {
 
 impl Fault {
     #[inline]
-    fn check_length(length: usize, limit: usize) -> std::result::Result<(), Self> {
+    fn check_length(length: usize, limit: usize) -> Result<(), Self> {
         if length > limit { Err(Self::TooLong { length, limit }) } else { Ok(()) }
     }
 
@@ -84,7 +84,7 @@ impl Capture {
 
     pub fn open(path: &Path) -> Result<(Self, Option<Interrupt>)> {
         let (reader, interrupt) = source::open(path)
-            .map_err(|cause| Error::Open { path: path.into(), cause: cause.into() })?;
+            .map_err(|cause| Error::Open { path: path.into(), error: cause.into() })?;
         let mut capture = Self::new(reader);
         capture.is_regular_file = interrupt.is_none();
         if capture.is_regular_file {
@@ -130,7 +130,7 @@ impl Capture {
                 }
                 Err(cause) => {
                     let offset = self.input.offset() + self.input.unread().len() as u64;
-                    return Err(Error::Read { offset, cause: cause.into() });
+                    return Err(Error::Read { offset, error: cause.into() });
                 }
             }
         }

@@ -257,8 +257,8 @@ impl CpuQueues {
 
 fn host_memory(adapter: &Arc<Adapter>, len: u32) -> Result<Mapping> {
     let failure = |cause: rustix::io::Errno| Error::System {
-        what: format!("map a ring of {len} bytes"),
-        cause: Arc::new(cause.into()),
+        action: format!("map a ring of {len} bytes"),
+        error: Arc::new(cause.into()),
     };
     let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE);
     // SAFETY: the pages are new, and only the mapping knows them.

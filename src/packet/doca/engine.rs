@@ -20,7 +20,7 @@ pub struct ProgressEngine {
 }
 
 fn system(what: &str, cause: std::io::Error) -> Error {
-    Error::System { what: what.into(), cause: cause.into() }
+    Error::system(what)(cause)
 }
 
 impl ProgressEngine {

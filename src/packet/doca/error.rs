@@ -38,7 +38,7 @@ pub fn failure(call: &'static str, code: doca_error) -> Error {
     // SAFETY: both give a static string for any code.
     let (name, detail) =
         unsafe { (text(c::doca_error_get_name(code)), text(c::doca_error_get_descr(code))) };
-    let error = Error::Vendor { call, code: code.0 as i32, name, detail };
+    let error = Error::Call { call, code: code.0 as i32, name, detail };
     if code == doca_error::DOCA_ERROR_NOT_PERMITTED {
         return advise(error, "DOCA needs root to steer and receive frames");
     }
@@ -48,11 +48,11 @@ pub fn failure(call: &'static str, code: doca_error) -> Error {
 /// A call that itself succeeded, but after which the NIC did not do as it was told.
 pub fn unfulfilled(call: &'static str, detail: &str) -> Error {
     let code = doca_error::DOCA_ERROR_DRIVER.0 as i32;
-    Error::Vendor { call, code, name: "DOCA_ERROR_DRIVER".into(), detail: detail.into() }
+    Error::Call { call, code, name: "DOCA_ERROR_DRIVER".into(), detail: detail.into() }
 }
 
 pub fn advise(mut error: Error, advice: &str) -> Error {
-    if let Error::Vendor { detail, .. } = &mut error {
+    if let Error::Call { detail, .. } = &mut error {
         *detail = format!("{detail}; {advice}");
     }
     error

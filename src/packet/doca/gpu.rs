@@ -34,7 +34,7 @@ fn make_current(context: &Owner) {
 impl Gpu {
     fn open(target: &GpuTarget) -> Result<Arc<Self>> {
         let address = CString::new(&*target.pci_address)
-            .map_err(|_| Error::InvalidSetting("the GPU's PCI address holds a NUL".into()))?;
+            .map_err(|_| Error::Invalid("the GPU's PCI address holds a NUL".into()))?;
         // SAFETY: the handle holds the context.
         let handle = unsafe {
             Handle::create(

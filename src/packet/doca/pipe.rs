@@ -202,9 +202,9 @@ impl Pipe {
         let mut counters = Counters::default();
         let entries = lock(&self.entries);
         if let Some(entry) = entries.by_id.get(&id).filter(|entry| !entry.pointer.is_null()) {
-            let Counters { packets, bytes } = &mut counters;
+            let Counters { frames, bytes } = &mut counters;
             // SAFETY: the entry is live.
-            unsafe { check_shim(c::wharfage_doca_query_entry(entry.pointer, packets, bytes))? };
+            unsafe { check_shim(c::wharfage_doca_query_entry(entry.pointer, frames, bytes))? };
         }
         Ok(counters)
     }

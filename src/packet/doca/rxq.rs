@@ -53,7 +53,7 @@ impl Geometry {
         {
             if asked > limit {
                 let problem = format!("the {what} is {asked}: this NIC allows up to {limit}");
-                return Err(Error::InvalidSetting(problem));
+                return Err(Error::Invalid(problem));
             }
         }
         Ok(())
@@ -97,7 +97,7 @@ impl Geometry {
         len.checked_next_multiple_of(page)
             .filter(|&len| u64::from(len) >= u64::from(self.depth) * u64::from(self.slot_size))
             .ok_or_else(|| {
-                Error::InvalidSetting("a ring needs 4 GiB: lower the depth or the slot size".into())
+                Error::Invalid("a ring needs 4 GiB: lower the depth or the slot size".into())
             })
     }
 }

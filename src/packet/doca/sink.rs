@@ -36,7 +36,7 @@ impl Sink {
     }
 
     pub fn packets(&self) -> Result<u64> {
-        self.0.iter().map(|(pipe, entry)| Ok(pipe.counters(*entry)?.packets)).sum()
+        self.0.iter().map(|(pipe, entry)| Ok(pipe.counters(*entry)?.frames)).sum()
     }
 }
 

@@ -34,7 +34,7 @@ struct Rule {
 }
 
 fn sum(one: Counters, other: Counters) -> Counters {
-    Counters { packets: one.packets + other.packets, bytes: one.bytes + other.bytes }
+    Counters { frames: one.frames + other.frames, bytes: one.bytes + other.bytes }
 }
 
 impl Rule {

@@ -31,7 +31,7 @@ impl Membership {
             }
             _ => return Ok(()),
         };
-        Err(Error::InvalidSetting(format!("cannot join {self}: {flaw}")))
+        Err(Error::Invalid(format!("cannot join {self}: {flaw}")))
     }
 }
 
@@ -119,7 +119,7 @@ impl Host {
     pub fn leave(&self, membership: Membership) -> Result<()> {
         let Groups { holders, joined } = &mut *lock(&self.groups);
         let holder = joined.get(&membership).map(|&at| &mut holders[at]).ok_or_else(|| {
-            Error::InvalidSetting(format!("cannot leave {membership}: the port has not joined it"))
+            Error::Invalid(format!("cannot leave {membership}: the port has not joined it"))
         })?;
         let Membership { group, source } = membership;
         sys::set_membership(&holder.socket, self.interface.clone()?, group, source, false)

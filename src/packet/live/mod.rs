@@ -28,7 +28,7 @@ trait Trying<T>: Sized {
     /// As `trying_to`, for a call that needs `capabilities`.
     fn privileged_to(self, what: &'static str, capabilities: &'static str) -> Result<T> {
         self.trying_to(what).map_err(|error| match error {
-            Error::System { cause, .. } if cause.raw_os_error() == Some(libc::EPERM) => {
+            Error::System { error, .. } if error.raw_os_error() == Some(libc::EPERM) => {
                 Error::NotPermitted { what, capabilities }
             }
             other => other,
@@ -36,7 +36,7 @@ trait Trying<T>: Sized {
     }
 }
 
-impl<T, E: Into<io::Error>> Trying<T> for std::result::Result<T, E> {
+impl<T, E: Into<io::Error>> Trying<T> for Result<T, E> {
     fn trying_to(self, what: &str) -> Result<T> {
         self.map_err(Into::into).map_err(Error::system(what))
     }

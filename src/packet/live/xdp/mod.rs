@@ -42,6 +42,7 @@ pub(in crate::packet) fn open(
     interface: &Interface,
     slot_size: usize,
     depth: usize,
+    allows_hidden_tags: bool,
 ) -> Result<Parts> {
     check(interface)?;
     let is_veth = interface.kind.as_deref() == Some("veth");
@@ -61,7 +62,8 @@ pub(in crate::packet) fn open(
         // A driver polls each of its queues on one CPU at a time, but a tap does not.
         owns_row: (is_veth || interface.kind.is_none()) && max_queues as usize <= tables.rows,
     };
-    let Attached { attachment, mode, sees_tags } = attach(&mut program, interface)?;
+    let Attached { attachment, mode, sees_tags } =
+        attach(&mut program, interface, allows_hidden_tags)?;
     if !sees_tags {
         tracing::warn!(interface = interface.name, "frames will lack their outer VLAN tag");
     }
@@ -138,14 +140,18 @@ struct Attached {
 }
 
 /// Runs the program in the driver if that can be, and otherwise in the network stack.
-fn attach(program: &mut Program<'_>, interface: &Interface) -> Result<Attached> {
+fn attach(
+    program: &mut Program<'_>,
+    interface: &Interface,
+    allows_hidden_tags: bool,
+) -> Result<Attached> {
     let kind = interface.kind.as_deref();
     let sees_tags = |program: &Program<'_>, mode| match (kind, mode) {
         _ if program.stripped_tag.is_some() => Ok(true),
         // Here it is the sender, or a device below, that keeps a tag out of the frame.
         (Some("veth"), _) | (Some(_), Mode::Generic) => Ok(false),
         (Some(_), Mode::Native) => Ok(true),
-        (None, _) => vlan::keeps_tags(interface),
+        (None, _) => vlan::keeps_tags(interface, allows_hidden_tags),
     };
     let attempt = |program: &Program<'_>, mode, sees_tags| {
         let device = program.stripped_tag.map(|_| interface.index);

@@ -221,7 +221,7 @@ impl Tables {
     }
 
     pub fn total(&self, total: Total) -> u64 {
-        self.read(total as u32).packets
+        self.read(total as u32).frames
     }
 
     fn pipe(&mut self, index: usize) -> &mut Pipe {
@@ -307,11 +307,11 @@ impl Tables {
                 |row| self.counter_memory.u64_at((row * COUNTERS + index as usize) * 16 + offset);
             (0..self.rows).map(|row| cell(row).load(Relaxed)).sum()
         };
-        Counters { packets: sum(0), bytes: sum(8) }
+        Counters { frames: sum(0), bytes: sum(8) }
     }
 
     fn since_start(&self, Counter { index, start }: Counter) -> Counters {
         let now = self.read(index);
-        Counters { packets: now.packets - start.packets, bytes: now.bytes - start.bytes }
+        Counters { frames: now.frames - start.frames, bytes: now.bytes - start.bytes }
     }
 }

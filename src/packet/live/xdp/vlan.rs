@@ -20,15 +20,15 @@ pub fn stripped_tag(interface: &Interface) -> Option<u32> {
     tells.then(|| *STRIPPED_TAG)?
 }
 
-/// Whether a NIC leaves tags in its frames. One that strips them and need not is refused: if we
-/// changed that setting, nothing would change it back after `kill -9`.
-pub fn keeps_tags(Interface { name, .. }: &Interface) -> Result<bool> {
+/// Whether a NIC leaves tags in its frames. One that strips them and need not is refused unless
+/// `may_strip`: if we changed that setting, nothing would change it back after `kill -9`.
+pub fn keeps_tags(Interface { name, .. }: &Interface, may_strip: bool) -> Result<bool> {
     let [_, changeable, _, active, ..] =
         sys::ethtool(name, Ethtool::Features).trying_to(&format!("read the features of {name}"))?;
-    if active & changeable & STRIPS_TAGS != 0 {
+    if active & changeable & STRIPS_TAGS != 0 && !may_strip {
         return Err(Error::Unsupported(format!(
             "{name} strips VLAN tags and hides them from XDP: run `ethtool -K {name} rxvlan off`, \
-             or use the socket back end"
+             or use the socket back end. If tags do not matter, set `allow_hidden_vlan_tags`"
         )));
     }
     Ok(active & STRIPS_TAGS == 0)
@@ -87,10 +87,11 @@ mod tests {
         let _lab = Lab::new();
         let (near, features) = (Interface::find(NEAR).unwrap(), || shell("ethtool -k near"));
         let before = features();
-        let refusal = keeps_tags(&near).unwrap_err().to_string();
+        let refusal = keeps_tags(&near, false).unwrap_err().to_string();
+        assert!(!keeps_tags(&near, true).unwrap());
         assert_eq!(features(), before);
         shell(refusal.split('`').nth(1).unwrap());
-        assert!(keeps_tags(&near).unwrap());
+        assert!(keeps_tags(&near, false).unwrap() && keeps_tags(&near, true).unwrap());
     }
 
     #[test]
