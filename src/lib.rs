@@ -35,6 +35,8 @@ pub mod soft;
 mod sync;
 pub mod sys;
 pub mod tagged;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 pub mod urma;
 
 pub use link::{Address, Part, Parts, SharedBuffer};

@@ -8,7 +8,7 @@ use crate::sync::Wait;
 impl QueChan {
     /// Finds the next item. False at the end of the stream.
     #[inline(never)]
-    fn find(&mut self, mut wait: Wait) -> Result<bool> {
+    pub(super) fn find(&mut self, mut wait: Wait) -> Result<bool> {
         if self.owner.is_none() && self.consumer.is_none() && self.backend.is_none() {
             wait = wait.start();
             self.connect(Side::Dequeue, wait)?;
@@ -28,7 +28,7 @@ impl QueChan {
 
     /// The item that has been found.
     #[inline(always)]
-    fn found(&mut self) -> Result<Item<'_>> {
+    pub(crate) fn found(&mut self) -> Result<Item<'_>> {
         if self.owner.is_none() {
             return Ok(Item(Lender::Other(self.source()?)));
         }
@@ -142,20 +142,28 @@ impl QueChan {
         let Some(first) = self.dequeue_timeout(wait)? else { return Ok(None) };
         visit(&first);
         drop(first);
-        let mut count = 1;
+        Ok(Some(1 + self.visit_ready(max - 1, &mut visit)))
+    }
+
+    /// Shows `visit` up to `max` items that need no wait. Returns how many that was.
+    #[inline]
+    pub(crate) fn visit_ready(&mut self, max: usize, visit: &mut impl FnMut(&[u8])) -> usize {
+        let mut count = 0;
         while count < max {
             if let Some(owner) = &mut self.owner
-                && let visited @ 1.. = owner.visit_run(max - count, &mut visit)
+                && let visited @ 1.. = owner.visit_run(max - count, visit)
             {
                 count += visited;
-            } else if self.find_ready() {
-                visit(&self.found()?);
+            } else if self.find_ready()
+                && let Ok(item) = self.found()
+            {
+                visit(&item);
                 count += 1;
             } else {
                 break;
             }
         }
-        Ok(Some(count))
+        count
     }
 
     /// Finds an item that needs no wait. Ends and errors are left for the next call.

@@ -9,7 +9,7 @@ use crate::sync::Wait;
 impl QueChan {
     /// Its producer's link, which is made now if need be, and what is then left of `wait`.
     #[inline(always)]
-    fn link(&mut self, mut wait: Wait) -> Result<(&mut Producer, Wait)> {
+    pub(super) fn link(&mut self, mut wait: Wait) -> Result<(&mut Producer, Wait)> {
         if self.producer.is_none() {
             wait = wait.start();
             self.connect(Side::Enqueue, wait)?;

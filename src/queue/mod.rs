@@ -19,6 +19,8 @@ mod producer;
 mod protocol;
 mod slot;
 mod stats;
+#[cfg(feature = "tokio")]
+mod steps;
 mod store;
 mod watch;
 
@@ -220,7 +222,7 @@ impl QueChan {
         self.shut_down()
     }
 
-    fn shut_down(&mut self) -> Result<()> {
+    pub(crate) fn shut_down(&mut self) -> Result<()> {
         let ends =
             (self.consumer.take(), self.producer.take(), self.owner.take(), self.backend.take());
         if self.process != std::process::id() {

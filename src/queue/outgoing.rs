@@ -42,9 +42,14 @@ impl Outgoing {
         self.parts
     }
 
+    /// The length of its memory, of which it may be only some ranges.
+    pub(crate) fn total_len(&self) -> usize {
+        self.parts.total_len()
+    }
+
     /// The item's length.
     pub(super) fn check(&self) -> Result<usize> {
-        let (total, ranges) = (self.parts.total_len(), self.ranges.as_deref());
+        let (total, ranges) = (self.total_len(), self.ranges.as_deref());
         if self.parts.len().max(ranges.map_or(0, <[_]>::len)) > MAX_SLICES {
             return Err(super::TOO_MANY_SLICES);
         }

@@ -173,20 +173,35 @@ impl Producer {
     }
 
     pub fn submit(&mut self, item: Outgoing, wait: Wait) -> Result<(), Refused> {
+        if self.submitted.len() == MAX_SUBMITTED {
+            let error = Error::Invalid("65,536 receipts are waiting to be taken");
+            return Err(Refused { error, item: Box::new(item) });
+        }
+        let tag = item.tag;
+        let (offered, parts) = self.send_owned(item, wait)?;
+        self.submitted.push_back(Submitted { tag, end: self.sender.position(), offered, parts });
+        Ok(())
+    }
+
+    /// Returns the serial of its offer, or else its parts, which have been copied.
+    pub fn send_owned(
+        &mut self,
+        item: Outgoing,
+        wait: Wait,
+    ) -> Result<(Option<u64>, Parts), Refused> {
         let refuse = |error, item| Refused { error, item: Box::new(item) };
         self.meter.start();
         let extents = item.parts.len() * item.ranges.as_ref().map_or(1, Vec::len);
-        let room = item.check().and_then(|len| match self.submitted.len() {
-            MAX_SUBMITTED => Err(Error::Invalid("65,536 receipts are waiting to be taken")),
-            _ => Ok((len, self.make_room(len, item.context.len(), extents, wait)?)),
-        });
+        let room = item
+            .check()
+            .and_then(|len| Ok((len, self.make_room(len, item.context.len(), extents, wait)?)));
         let (len, is_eager) = match room {
             Ok(room) => room,
             Err(error) => return Err(refuse(error, item)),
         };
         let (whole, start, context) = (0..len, self.sender.position(), &item.context);
         let ranges = item.ranges.as_deref().unwrap_or(slice::from_ref(&whole));
-        let (offered, parts) = if is_eager {
+        let sent = if is_eager {
             match self.send_eagerly(len, context, |body| item.parts.gather(ranges, body)) {
                 Ok(()) => (None, item.parts),
                 Err(error) => return Err(refuse(error, item)),
@@ -206,14 +221,8 @@ impl Producer {
                 Err((error, parts)) => return Err(refuse(error, Outgoing { parts, ..item })),
             }
         };
-        self.submitted.push_back(Submitted {
-            tag: item.tag,
-            end: self.sender.position(),
-            offered,
-            parts,
-        });
         self.meter.lap(Stage::Own);
-        Ok(())
+        Ok(sent)
     }
 
     /// Takes back the memory of large items, and forgets those that have been consumed.
@@ -263,7 +272,7 @@ impl Producer {
     }
 
     /// Waits until the frames before `end` are in the owner's queue.
-    fn confirm(&mut self, end: u64, wait: Wait) -> Result<()> {
+    pub fn confirm(&mut self, end: u64, wait: Wait) -> Result<()> {
         let (mut waiter, mut began) = (Waiter::new(wait), None);
         self.meter.start();
         let result = loop {

@@ -27,10 +27,10 @@ impl Sink<'_> {
 /// Room for one item, holding bytes of earlier ones. Dropping it enqueues nothing.
 #[must_use = "nothing is enqueued until `commit`"]
 pub struct Slot<'a> {
-    sink: Sink<'a>,
-    len: usize,
-    is_in_frame: bool,
-    batched: bool,
+    pub(super) sink: Sink<'a>,
+    pub(super) len: usize,
+    pub(super) is_in_frame: bool,
+    pub(super) batched: bool,
 }
 
 impl<'a> Slot<'a> {
@@ -42,12 +42,13 @@ impl<'a> Slot<'a> {
         batched: bool,
     ) -> Result<Self> {
         let is_in_frame = matches!(&sink, Sink::Link(producer) if producer.sender.has_room(len))
-            || Self::reserve_slowly(sink.reborrow(), len, wait)?;
+            || Self::make_room(sink.reborrow(), len, wait)?;
         Ok(Self { sink, len, is_in_frame, batched })
     }
 
+    /// True if the room is in a frame.
     #[inline(never)]
-    fn reserve_slowly(sink: Sink<'_>, len: usize, wait: Wait) -> Result<bool> {
+    pub(super) fn make_room(sink: Sink<'_>, len: usize, wait: Wait) -> Result<bool> {
         let producer = match sink {
             Sink::Link(producer) => producer,
             Sink::Other(backend) => return backend.reserve(len, wait).map(|()| false),

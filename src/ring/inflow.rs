@@ -77,12 +77,16 @@ impl Inflow {
         self.inlet.head() - self.gaps_passed
     }
 
+    /// It has not been checked.
+    #[inline]
+    pub fn unread(&self) -> usize {
+        self.inlet.published().wrapping_sub(self.inlet.head()) as usize
+    }
+
     /// Whether [`look`](Self::look) would find anything, or pass a gap.
     #[inline]
     pub fn has_news(&self) -> bool {
-        self.inlet.published() != self.inlet.head()
-            || self.inlet.ending().is_some()
-            || self.failure.is_some()
+        self.unread() != 0 || self.inlet.ending().is_some() || self.failure.is_some()
     }
 
     /// Whether all has been read that the last look found.

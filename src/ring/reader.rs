@@ -152,7 +152,18 @@ impl Reader {
         if !self.flow().is_some_and(Inflow::has_bytes) {
             self.await_bytes(wait.into())?;
         }
-        Ok(self.flow().map_or(&[], Inflow::bytes))
+        Ok(self.lent())
+    }
+
+    #[inline]
+    pub(crate) fn lent(&self) -> &[u8] {
+        self.flow().map_or(&[], Inflow::bytes)
+    }
+
+    /// How many bytes the writer claims to have in the ring.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn unread(&self) -> usize {
+        self.flow().map_or(0, Inflow::unread)
     }
 
     /// Gives the first `len` of the lent bytes back to the writer.

@@ -119,7 +119,7 @@ impl Writer {
 
     /// Returns how many bytes it has taken.
     #[inline]
-    pub(super) fn write_bytes(&mut self, bytes: &[u8]) -> Result<usize> {
+    pub(crate) fn write_bytes(&mut self, bytes: &[u8]) -> Result<usize> {
         let flow = self.flow()?;
         if !flow.is_plain(bytes.len()) {
             return self.write_slices([bytes].into_iter());
@@ -129,7 +129,7 @@ impl Writer {
     }
 
     #[inline(never)]
-    pub(super) fn write_slices<'a>(
+    pub(crate) fn write_slices<'a>(
         &mut self,
         slices: impl Iterator<Item = &'a [u8]> + Clone,
     ) -> Result<usize> {
@@ -163,7 +163,7 @@ impl Writer {
         result
     }
 
-    pub(super) fn flush_ring(&mut self) -> Result<()> {
+    pub(crate) fn flush_ring(&mut self) -> Result<()> {
         let wait = self.wait;
         self.flow()?.flush(wait).map_err(|error| match error {
             Error::TimedOut if wait == Wait::No => Error::Full,

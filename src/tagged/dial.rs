@@ -66,7 +66,7 @@ pub(super) fn public(address: &Address, context: &Context) -> Result<Address> {
 }
 
 /// An address to listen at, of the same form as `peer`.
-pub(super) fn unused_address(peer: &Address, context: &Context) -> Result<String> {
+pub(crate) fn unused_address(peer: &Address, context: &Context) -> Result<String> {
     let number = || random().map_err(Error::system("draw a name"));
     let name = format!("client-{:08x}{:08x}", number()?, number()?);
     let ip = context.network().map_or(Ipv4Addr::UNSPECIFIED.into(), |network| network.ip());

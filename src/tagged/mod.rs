@@ -28,7 +28,7 @@ use std::{fmt, mem};
 pub use claim::Claim;
 pub use completion::{Completion, Count, Direction, Refused, Report, Ticket};
 use dial::Greeting;
-pub(crate) use dial::resolved;
+pub(crate) use dial::{resolved, unused_address};
 pub use envelope::{Destination, Envelope, Filter, Peer};
 use held::Held;
 use inbound::Lane;
@@ -162,7 +162,7 @@ impl Endpoint {
         wait: impl Into<Wait>,
     ) -> Result<(Self, Peer)> {
         let wait = wait.into().start();
-        let address = dial::unused_address(&server.parse()?, context)?;
+        let address = unused_address(&server.parse()?, context)?;
         let mut endpoint = Self::listen_with(context, &address, options)?;
         let peer = endpoint.peer(server)?;
         endpoint.call_within(peer, wait);

@@ -141,7 +141,6 @@ impl Endpoint {
     /// The first half of a [`send`](Self::send) that does not wait, for a caller that makes the
     /// copy itself. `None` if the message fits a frame.
     #[cfg(feature = "tokio")]
-    #[expect(dead_code)]
     pub(crate) fn try_draft(
         &mut self,
         to: Destination,
@@ -155,7 +154,6 @@ impl Endpoint {
 
     /// The second half. After an error, `draft` is still there.
     #[cfg(feature = "tokio")]
-    #[expect(dead_code)]
     pub(crate) fn try_send_draft(
         &mut self,
         to: Destination,
