@@ -76,6 +76,15 @@ fn both_compilers_take_options_and_say_where_source_is_wrong() {
     }
 }
 
+#[test]
+#[ignore = "needs NVRTC or nvcc: scripts/gpu-check stand-in"]
+fn the_manuals_handler_compiles() {
+    let manual = read("docs/gpu.md");
+    let source = manual.split("```").find_map(|block| block.strip_prefix("cpp\n")).unwrap();
+    let ptx = Compiler::ptx(80).compile(source).unwrap_or_else(|error| panic!("{error}"));
+    assert!(holds(&ptx, ".entry lengths_ring("));
+}
+
 /// An image for DOCA holds the ring's kernel too.
 #[test]
 #[ignore = "needs nvcc and DOCA_DIR: scripts/gpu-check stand-in"]

@@ -145,8 +145,11 @@ fn what_cannot_run_is_refused_with_the_reason() {
         (Receiver::fed(&gpu, 1, Misfit::<false>).map(drop), "no WHARFAGE_HANDLER(test_absent"),
         (Receiver::fed(&gpu, 2, log).map(drop), "from one queue only"),
         (Receiver::fed(&gpu, 0, Count).map(drop), "1 to 256 queues"),
+        (Receiver::fed(&gpu, 257, Count).map(drop), "1 to 256 queues"),
         (Receiver::fed(&gpu, usize::MAX, Count).map(drop), "1 to 256 queues"),
         (with(ReceiverOptions::default().blocks_per_queue(0)), "1 to 64"),
+        (with(ReceiverOptions::default().blocks_per_queue(65)), "1 to 64"),
+        (with(ReceiverOptions::default().lease(Duration::new(1, 1))), "at most 1s"),
         (with(ReceiverOptions::default().lease(Duration::MAX)), "at most 1s"),
     ] {
         let message = outcome.unwrap_err().to_string();
