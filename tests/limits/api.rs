@@ -22,7 +22,7 @@ macro_rules! all {
 
 all!([Error + Into<io::Error> + Send + Sync + 'static]
     NetworkError, packet::Error, queue::Error, ring::Error, tagged::Error, urma::Error,
-    sys::urma::LoadError, queue::Rejected, tagged::Refused, urma::Refused,
+    sys::urma::LoadError, queue::Refused, tagged::Refused, urma::Refused,
 );
 all!([Debug + Send + 'static]
     FlowPipe, RxQueue, QueChan, ring::Reader, ring::Writer, ring::Collector, tagged::Endpoint,
@@ -47,6 +47,21 @@ all!([Copy + Debug + Eq + Hash + Send + Sync]
     packet::Flow, packet::QueueId, packet::RuleId, ring::RingId, tagged::Peer, tagged::Ticket,
     urma::JfcId, urma::Status,
 );
+
+all!([Pollable]
+    RxQueue, QueChan, ring::Reader, ring::Writer, ring::Collector, tagged::Endpoint, Jetty,
+    urma::Jfs, urma::Jfr, urma::SharedJfr,
+);
+
+#[cfg(feature = "tokio")]
+mod asynchronous {
+    use wharfage::Jetty;
+    use wharfage::tokio::*;
+
+    all!([std::fmt::Debug + Send + Unpin + 'static]
+        RxQueue, QueChan, Reader, Writer, Collector, Endpoint, Completions<Jetty>,
+    );
+}
 
 #[cfg(feature = "cuda")]
 mod cuda {

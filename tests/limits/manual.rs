@@ -88,3 +88,28 @@ fn the_c_in_the_manual_compiles() {
     compiler.args(["-fsyntax-only", "-Wall", "-Werror", "-Iinclude"]).arg(file.path());
     assert!(compiler.status().unwrap().success());
 }
+
+#[test]
+fn each_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        let kept = heading.chars().filter(|it| it.is_alphanumeric() || " -_".contains(*it));
+        String::from_iter(kept).trim().replace(' ', "-").to_lowercase()
+    };
+    let mut broken = Vec::new();
+    for path in pages().chain(["README.md".into()]) {
+        let page = read(&path);
+        let prose = String::from_iter(page.split("```").step_by(2));
+        let links = prose.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_heading = || {
+                read(&target).lines().any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
+            if !target.exists() || !(heading.is_empty() || has_heading()) {
+                broken.push(format!("{}: {link}", path.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
