@@ -9,8 +9,10 @@ use crate::session::{PATIENCE, Session};
 use crate::{Job, Result, Round, Test};
 
 const TAG: u64 = 0xfedc_ba98_7654_3210;
-/// What the buffers that one side has posted hold together, unless there is only one.
-const WINDOW_BYTES: usize = 384 << 10;
+/// What the buffers that one side has posted hold together, rounded up to whole ones.
+const WINDOW_BYTES: usize = 128 << 10;
+/// Between hosts they have to cover a round trip too.
+const FAR_WINDOW_BYTES: usize = 4 << 20;
 
 /// What the two sides give the library.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -59,7 +61,8 @@ pub fn prepare(job: Job, session: &mut Session) -> Result<Round> {
     endpoint.connect(peer, PATIENCE)?;
 
     let is_latency = job.test == Test::TagLat;
-    let window = if is_latency { 1 } else { (WINDOW_BYTES / job.size.max(1)).clamp(1, 64) };
+    let bytes = if context.network().is_none() { WINDOW_BYTES } else { FAR_WINDOW_BYTES };
+    let window = if is_latency { 1 } else { bytes.div_ceil(job.size.max(1)).min(64) };
     let buffer = |_| -> Result<Parts> {
         if job.buffers == Buffers::Vec {
             return Ok(pattern(job.size).into());

@@ -54,7 +54,7 @@ impl Address {
         self.place().map_or_else(|| self.clone(), |(host, _)| Self::remote(host, port, self.name()))
     }
 
-    pub(super) fn unreachable(&self, error: io::Error) -> Error {
+    pub(crate) fn unreachable(&self, error: io::Error) -> Error {
         Error::Unreachable(Arc::new(io::Error::new(error.kind(), format!("{self}: {error}"))))
     }
 }

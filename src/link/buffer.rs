@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{fmt, slice};
 
+use super::copier::Copier;
 use super::lend::{Lendable, View};
 use super::{Error, Result};
 use crate::sync::{TaskHandle, lock};
@@ -25,12 +26,14 @@ struct Memory {
     context: Context,
     /// Where it goes when its buffer is dropped.
     home: Weak<Spares>,
+    copier: Copier,
 }
 
 impl Memory {
     fn new(context: &Context, size: usize, access: Access) -> Result<Box<Self>> {
         let bytes = Lendable::new(context, size, access)?;
-        Ok(Box::new(Self { bytes, access, context: context.clone(), home: Weak::new() }))
+        let (context, home, copier) = (context.clone(), Weak::new(), Copier::default());
+        Ok(Box::new(Self { bytes, access, context, home, copier }))
     }
 }
 
@@ -73,6 +76,12 @@ impl SharedBuffer {
         let memory = self.memory();
         let usable = memory.context == *context && !(store && memory.access == Access::Read);
         usable.then(|| memory.bytes.segment())
+    }
+
+    /// Fills it, for a peer to read, with `slices` that are as long together.
+    pub(crate) fn fill_from<'a>(&mut self, slices: impl Iterator<Item = &'a [u8]>) {
+        let (len, memory) = (self.len, self.memory_mut());
+        memory.copier.copy(slices, memory.bytes.bytes_mut(0, len));
     }
 
     pub(super) fn view(&self) -> View {

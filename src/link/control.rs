@@ -5,7 +5,7 @@ use super::{Error, Result};
 use crate::urma::{JettyDescriptor, SegmentDescriptor};
 
 /// Changes with the layout of lanes, and of any message but `Hello`'s start and `Refuse`.
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 /// The longest greeting, reason or list.
 pub(super) const MAX_REST: usize = 200;
 /// How many messages a task handles before it lets the agent's other tasks run.
@@ -64,8 +64,9 @@ pub(super) enum FromOutlet {
     NeedReceipts(u64),
     /// Asks the receiver to fetch the large message with this serial, whose frame has landed there.
     Fetch { serial: u64, position: u64 },
-    /// The sender has replaced its send queue, and asks for `Resume`.
-    Restarted,
+    /// The sender has replaced its send queue, and asks for `Resume`. One that builds its frames in
+    /// place has lost none and has not stopped, so its lane must not be searched.
+    Restarted { has_lost_frames: bool },
     /// All of a lane without frames has landed.
     Finished,
     /// Answers `NeedHelp`.
@@ -113,7 +114,9 @@ impl Control {
                 FromOutlet::Fetch { serial, position } => {
                     (12, serial, position.to_le_bytes().into())
                 }
-                FromOutlet::Restarted => (13, 0, Vec::new()),
+                FromOutlet::Restarted { has_lost_frames } => {
+                    (13, has_lost_frames.into(), Vec::new())
+                }
                 FromOutlet::Finished => (14, 0, Vec::new()),
                 FromOutlet::Helped => (21, 0, Vec::new()),
             },
@@ -176,7 +179,7 @@ impl Control {
                 let position = u64::from_le_bytes(rest.try_into().map_err(|_| MALFORMED)?);
                 Self::ToInlet(FromOutlet::Fetch { serial: number, position })
             }
-            13 => Self::ToInlet(FromOutlet::Restarted),
+            13 => Self::ToInlet(FromOutlet::Restarted { has_lost_frames: number != 0 }),
             14 => Self::ToInlet(FromOutlet::Finished),
             15 => Self::ToOutlet(FromInlet::Sleeping(number)),
             16 => Self::ToOutlet(FromInlet::Room(number)),

@@ -291,7 +291,8 @@ impl Courier {
                 && self.job.is_none()
                 && let Some((piece, job)) = pull.cut_job(number, &self.context)
             {
-                (self.job, self.asker.jobs) = (Some(piece), self.asker.jobs + 1);
+                self.job = Some(piece);
+                self.asker.give_job();
                 self.write(JOB_WORD + WORD, job.as_bytes())?;
                 self.write(JOB_WORD, &self.asker.jobs.to_ne_bytes())?;
                 continue;

@@ -2,7 +2,8 @@
 //!
 //! The receiver READs from the front, and gives the sender one job at a time: to WRITE a piece from
 //! the back. A sender that is not in the library leaves the job to its agent, which is slow, so the
-//! receiver then asks less often.
+//! receiver then asks less often. So it does if jobs are slow, as they are when it reads its buffer
+//! between messages.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
@@ -32,6 +33,9 @@ pub(super) const MAX_JOB: usize = 4 << 20;
 /// How long the receiver waits for a job before it turns to the sender's agent.
 const PATIENCE: Duration = Duration::from_micros(200);
 
+/// The first jobs after a pause are slow anyway, as their lines are in the other core's cache.
+const MAX_SLOW_JOBS: u32 = 3;
+
 /// Follows the word that holds its number.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -55,7 +59,11 @@ pub(super) fn pays(context: &Context, wire: &Wire) -> bool {
 #[derive(Default)]
 pub(super) struct Asker {
     pub jobs: u64,
+    /// When the job was given, and when there was nothing else left to do.
+    given: Option<Instant>,
     idle_since: Option<Instant>,
+    /// How many jobs in a row have taken longer than doing them here would have.
+    slow_jobs: u32,
     has_turned_to_agent: bool,
     /// How many messages go without help, now and after the next disappointment.
     pause: u32,
@@ -67,6 +75,10 @@ impl Asker {
     pub fn is_hopeful(&mut self) -> bool {
         self.pause = self.pause.saturating_sub(1);
         self.pause == 0
+    }
+
+    pub fn give_job(&mut self) {
+        (self.jobs, self.given) = (self.jobs + 1, Some(Instant::now()));
     }
 
     /// Call when there is nothing to do but wait for the job; `now` if that is to be done asleep.
@@ -83,9 +95,15 @@ impl Asker {
             return None;
         }
         let (succeeded, was_late) = (word & 1 != 0, std::mem::take(&mut self.has_turned_to_agent));
-        self.next_pause =
-            if was_late || !succeeded { (2 * self.next_pause + 1).min(255) } else { 0 };
-        (self.pause, self.idle_since) = (self.next_pause, None);
+        let was_slow = self.given.zip(self.idle_since.take());
+        let was_slow = was_slow.is_some_and(|(given, idle)| idle.elapsed() > idle - given);
+        self.slow_jobs = if was_slow { self.slow_jobs + 1 } else { 0 };
+        if was_late || !succeeded || self.slow_jobs == MAX_SLOW_JOBS {
+            self.next_pause = (2 * self.next_pause + 1).min(255);
+            (self.pause, self.slow_jobs) = (self.next_pause, 0);
+        } else if !was_slow {
+            self.next_pause = 0;
+        }
         Some(succeeded)
     }
 }

@@ -120,6 +120,10 @@ impl Inlet {
         self.head
     }
 
+    pub fn capacity(&self) -> usize {
+        self.geometry.capacity()
+    }
+
     /// The position that the sender claims, in a lane without frames. It has not been checked.
     #[inline(always)]
     pub fn published(&self) -> u64 {
@@ -162,6 +166,19 @@ impl Inlet {
         while line + WORD <= offset + len {
             self.lane.word(line).store(0, Relaxed);
             line += 64;
+        }
+    }
+
+    /// Zeroes a consumed frame, which claims its lines too.
+    #[inline(always)]
+    pub(super) fn wipe(&mut self, offset: usize, len: usize) {
+        let frame = self.lane.bytes_mut(offset, len);
+        // A call would cost more than these few bytes.
+        if (16..=32).contains(&len) {
+            frame[..16].fill(0);
+            frame[len - 16..].fill(0);
+        } else {
+            frame.fill(0);
         }
     }
 

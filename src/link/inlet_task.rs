@@ -64,10 +64,11 @@ impl InletTask {
                 }
                 self.fetches = true;
             }
-            FromOutlet::Restarted => {
+            FromOutlet::Restarted { has_lost_frames } => {
                 // A wake-up that failed may have used a receive.
                 lock(&shared.courier).restock()?;
-                shared.wire.send(&FromInlet::Resume(self.end_of_published()?).into());
+                let end = if has_lost_frames { self.end_of_published()? } else { 0 };
+                shared.wire.send(&FromInlet::Resume(end).into());
             }
             FromOutlet::Finished if self.geometry.is_framed() => return Err(UNEXPECTED),
             FromOutlet::Finished => return Ok(shared.ending.set(Ending::Finished).is_ok()),

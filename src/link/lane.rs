@@ -4,6 +4,9 @@
 //! word after it, so the receiver never takes bytes of an earlier lap for the next header. A frame
 //! that starts near the end runs on into slack behind the ring, so none is split. Positions count
 //! bytes since the connection began. A lane without frames has one word for the sender's position.
+//!
+//! That zero word often lies in the next cache line, which adds a quarter to a message's latency. So
+//! a sender that builds frames in place may have the receiver wipe short ones, and then do without.
 
 use std::sync::atomic::Ordering::Acquire;
 
@@ -24,24 +27,29 @@ pub(super) enum Kind {
 
 /// A frame's first word, which is never zero: the kind, 24 bits of the protocol's, and the length.
 #[derive(Clone, Copy)]
-pub(super) struct Header(pub u64);
+pub(crate) struct Header(pub(super) u64);
+
+/// The longest body of a frame that its receiver is asked to wipe.
+pub(super) const MAX_WIPED: usize = 256;
+/// The bit that asks for that.
+pub(super) const WIPE: u64 = 1 << 63;
 
 impl Header {
     #[inline(always)]
-    pub fn new(kind: Kind, meta: u32, len: usize) -> Self {
+    pub(super) fn new(kind: Kind, meta: u32, len: usize) -> Self {
         debug_assert!(meta < 1 << 24);
         Self((kind as u64) << 56 | u64::from(meta) << 32 | len as u64)
     }
 
     /// Reads a lane's `word`. The body of a frame that this finds is there.
     #[inline(always)]
-    pub fn load(word: &impl Word) -> Self {
+    pub(super) fn load(word: &impl Word) -> Self {
         Self(word.load(Acquire))
     }
 
     #[inline(always)]
-    pub fn is(self, kind: Kind) -> bool {
-        self.0 >> 56 == kind as u64
+    pub(super) fn is(self, kind: Kind) -> bool {
+        (self.0 & !WIPE) >> 56 == kind as u64
     }
 
     #[inline(always)]

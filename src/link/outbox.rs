@@ -194,6 +194,10 @@ impl<P: Poster, L: MappedLane> Outbox<P, L> {
         (self.mapped, self.plain_posts) = (Some(lane), 0);
     }
 
+    pub fn is_mapped(&self) -> bool {
+        self.mapped.is_some()
+    }
+
     #[inline(always)]
     fn store(&mut self, post: Post) -> bool {
         let is_done = self.mapped.as_ref().is_some_and(|lane| post.store(lane, self.geometry));
@@ -245,6 +249,7 @@ impl<P: Poster, L: MappedLane> Outbox<P, L> {
     }
 
     /// Queues a post for the next [`progress`](Self::progress).
+    #[inline(never)]
     pub fn add(&mut self, post: Post) {
         if !matches!(self.state, State::Failed(_)) && self.store(post) {
             return;

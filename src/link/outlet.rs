@@ -26,6 +26,7 @@ use crate::urma::{Access, Jetty, QueueConfig};
 
 /// How long calls that do not wait rely on WRITEs for news, before they use the socket.
 pub(super) const TRUST_IN_WRITES: Duration = Duration::from_millis(1);
+const HINT_INTERVAL: Duration = Duration::from_micros(50);
 /// Two requests to a message, and a completion for every half of the queue.
 const SEND_DEPTH: usize = 1024;
 /// Enough for an offer with the longest note.
@@ -108,7 +109,9 @@ impl OutletDraft {
             outbox: BiasedLock::owned(outbox),
             max_write: context.limits().max_write.min(1 << 30),
             feedback: self.feedback,
+            is_in_place: false,
             hinted: 0,
+            hinted_at: None,
             stuck: None,
             asked: 0,
             is_finished: false,
@@ -131,8 +134,11 @@ pub(crate) struct Outlet {
     pub(super) max_write: usize,
     /// Where the receiver reports.
     pub(super) feedback: Lendable,
-    /// The last position left in the lane's wanted word.
+    /// Whether the mirror is the lane itself.
+    pub(super) is_in_place: bool,
+    /// The last position left in the lane's wanted word, and when.
     hinted: u64,
+    hinted_at: Option<Instant>,
     /// The receiver's position when there was last no room, and since when it has been that.
     stuck: Option<(u64, Instant)>,
     /// The last position asked for on the socket.
@@ -150,7 +156,7 @@ impl Outlet {
     pub(super) fn build_in_place(&mut self, wait: Wait) {
         let import = crate::sync::lock(&self.shared.helper).lane.clone();
         if let Some(lane) = await_mapping(wait, || Lendable::writable(&import)) {
-            self.mirror = lane.anywhere();
+            (self.mirror, self.is_in_place) = (lane.anywhere(), true);
             self.outbox.with(|outbox| outbox.store_into(self.mirror.clone()));
         }
     }
@@ -293,7 +299,13 @@ impl Outlet {
             Some((at, _)) if at == head => {}
             _ => self.stuck = Some((head, Instant::now())),
         }
+        // An endpoint never waits here, so it would have every frame's room reported by itself.
+        let is_too_soon = |last: Instant| last.elapsed() < HINT_INTERVAL;
+        if self.protocol == Protocol::Tagged && self.hinted_at.is_some_and(is_too_soon) {
+            return;
+        }
         if std::mem::replace(&mut self.hinted, needed) != needed {
+            self.hinted_at = Some(Instant::now());
             let offset = self.geometry.wanted_word() as u32;
             // A failure shows at the next call.
             let _ = self.outbox.with(|outbox| {

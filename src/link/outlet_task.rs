@@ -151,7 +151,8 @@ impl OutletTask {
                 return Err(urma::Error::Invalid("a failed send queue could not be stopped").into());
             }
             self.replacement = Some(self.route.publisher()?);
-            self.shared.wire.send(&FromOutlet::Restarted.into());
+            let has_lost_frames = !self.outbox.as_helper(|outbox| outbox.is_mapped());
+            self.shared.wire.send(&FromOutlet::Restarted { has_lost_frames }.into());
         }
         let Some(progress) = progress else { return Ok(None) };
         let progressed = std::mem::replace(&mut self.last_progress, progress) != progress;

@@ -16,7 +16,7 @@ const MIN_STREAMED: usize = 16 << 20;
 
 /// Copies a piece of a message of `whole` bytes.
 pub(super) fn copy_piece(from: &[u8], into: &mut [u8], whole: usize) {
-    if whole >= MIN_STREAMED { stream(from, into) } else { into.copy_from_slice(from) }
+    if whole >= MIN_STREAMED { stream([from], into) } else { into.copy_from_slice(from) }
 }
 
 /// A pull that has ended.

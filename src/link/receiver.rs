@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::fetch::Fetching;
 use super::imports::await_mapping;
 use super::inlet::{Ending, Inlet, Shared};
-use super::lane::{Header, Kind, WORD, frame_size};
+use super::lane::{Header, Kind, WIPE, WORD, frame_size};
 use super::lend::Readable;
 use super::offer::{Extent, MALFORMED, MAX_OFFER_FRAME, Offer};
 use super::pull::Pulling;
@@ -135,6 +135,24 @@ impl Receiver {
         self.header.is(Kind::Eager) && self.message_len <= self.inlet.geometry.max_body()
     }
 
+    /// The header and the body of the next frame, if it is an eager message. Unlike a poll, it
+    /// stores nothing; [`pass_frame`](Self::pass_frame) goes on.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<(Header, &[u8])> {
+        let at = self.offset();
+        let header = Header::load(self.inlet.lane.word(at));
+        let is_eager =
+            header.is(Kind::Eager) && header.body_len() <= self.inlet.geometry.max_body();
+        is_eager.then(|| (header, self.inlet.bytes(at + WORD, header.body_len())))
+    }
+
+    /// Whether a poll would find [nothing](Arrival::Nothing).
+    #[inline(always)]
+    pub fn is_quiet(&self) -> bool {
+        self.look_ahead();
+        self.inlet.ending().is_none() && self.inlet.word(self.offset()) == 0
+    }
+
     /// Looks at the lane. An error is final, and comes after all that the sender completed.
     #[inline(always)]
     pub fn poll(&mut self) -> Result<Arrival> {
@@ -194,32 +212,30 @@ impl Receiver {
         self.release_skipped();
     }
 
-    /// Like [`release`](Self::release), for a frame that was waited for. Its lines are left alone:
-    /// the sender is about to write them, and a store would hold up the answer behind it.
-    #[inline(always)]
-    pub fn release_awaited(&mut self) {
-        if self.header.body_len() > 256 {
-            return self.release();
-        }
-        self.skip();
-        self.release_skipped();
-    }
-
     /// Fetches the line in which a short next frame may end, so that it does not come after the
     /// header's but with it.
     #[inline(always)]
-    pub fn look_ahead(&self) {
+    fn look_ahead(&self) {
         std::hint::black_box(self.inlet.word(self.offset() + 3 * WORD));
     }
 
     /// Like [`skip`](Self::skip), for a frame whose bytes are done with.
     #[inline(always)]
     pub fn pass(&mut self) {
-        let (start, size) = (self.offset(), frame_size(self.header.body_len()));
-        // The header's line is claimed too, but the agent may be reading the header.
-        self.inlet.lane.word(start).store(self.header.0, Relaxed);
-        self.inlet.claim_lines(start + WORD, size - WORD);
+        self.pass_frame(self.header);
+    }
+
+    /// The same for the frame that [`peek`](Self::peek) has found.
+    #[inline(always)]
+    pub fn pass_frame(&mut self, header: Header) {
+        let (start, size) = (self.offset(), frame_size(header.body_len()));
         self.inlet.head += size as u64;
+        if header.0 & WIPE != 0 {
+            return self.inlet.wipe(start, size);
+        }
+        // The header's line is claimed too, but the agent may be reading the header.
+        self.inlet.lane.word(start).store(header.0, Relaxed);
+        self.inlet.claim_lines(start + WORD, size - WORD);
     }
 
     /// Goes on to the next frame, but keeps the room and the bytes of this one until

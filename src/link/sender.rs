@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::lane::{Header, Kind, WORD, frame_size};
+use super::control::Protocol;
+use super::lane::{Header, Kind, MAX_WIPED, WIPE, WORD, frame_size};
 use super::offer::{self, MAX_EXTENTS, MAX_NOTE};
 use super::offers::{Offers, Settled};
 use super::outbox::Post;
@@ -18,6 +19,10 @@ pub(crate) struct Sender {
     tail: u64,
     /// Frames that end by here need no second look.
     limit: u64,
+    /// [`WIPE`] if the receiver is to wipe short frames, or else 0.
+    wipe: u64,
+    /// From this position on, the lane has been wiped.
+    clean_from: u64,
     /// The header of the first staged frame.
     staged_header: u64,
     /// No WRITE is longer than a frame of this length.
@@ -36,7 +41,11 @@ impl Sender {
         if !outlet.geometry.is_framed() {
             return Err(Error::Protocol("a lane without frames"));
         }
+        // A queue's receiver takes runs of frames with plain headers.
+        let wipes = outlet.is_in_place && outlet.protocol == Protocol::Tagged;
         Ok(Self {
+            wipe: if wipes { WIPE } else { 0 },
+            clean_from: if wipes { 0 } else { u64::MAX },
             tail: 0,
             limit: 0,
             staged_header: 0,
@@ -80,6 +89,18 @@ impl Sender {
         self.outlet.landed()
     }
 
+    /// The header of a frame that is about to go at the tail.
+    #[inline(always)]
+    fn header(&mut self, kind: Kind, meta: u32, len: usize) -> u64 {
+        let header = Header::new(kind, meta, len).0;
+        if len <= MAX_WIPED {
+            return header | self.wipe;
+        }
+        let next_lap = self.tail + (frame_size(len) + self.outlet.geometry.capacity()) as u64;
+        self.clean_from = self.clean_from.max(next_lap);
+        header
+    }
+
     /// Sends a copy of `message`: [`reserve`](Self::reserve) and [`commit`](Self::commit), with the
     /// usual case decided once.
     #[inline(always)]
@@ -99,11 +120,12 @@ impl Sender {
         if !usual {
             return None;
         }
+        let header = self.header(Kind::Eager, meta, len);
         (self.tail, self.outlet.position) = (end, end);
         let body = self.outlet.mirror_mut(at + WORD, size);
         body[size - WORD..].fill(0);
         body[..len].copy_from_slice(message);
-        Some(self.post(position, Header::new(Kind::Eager, meta, len).0, size))
+        Some(self.post(position, header, size))
     }
 
     /// Sends a copy of `message` if nothing else needs seeing to, and otherwise does nothing. With no
@@ -121,6 +143,8 @@ impl Sender {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
+        // If nothing is sent after all, that only costs a few zero words.
+        let header = self.header(Kind::Eager, meta, len.min(self.max_eager));
         let Outlet { position: sent, geometry, mirror, outbox, .. } = &mut self.outlet;
         let (position, size) = (self.tail, frame_size(len));
         let (at, end) = (geometry.offset(position), position + size as u64);
@@ -137,9 +161,10 @@ impl Sender {
                     }
                     (self.tail, *sent) = (end, end);
                     let body = mirror.bytes_mut(at + WORD, size);
-                    body[size - WORD..].fill(0);
+                    if end < self.clean_from {
+                        body[size - WORD..].fill(0);
+                    }
                     fill(&mut body[..len]);
-                    let header = Header::new(Kind::Eager, meta, len).0;
                     outbox.send_surely(|| Post::Frames { position, header, len: size as u32 });
                     true
                 },
@@ -169,9 +194,10 @@ impl Sender {
             && self.tail + size as u64 <= self.limit
             && at + size < geometry.capacity();
         if usual {
+            let word = self.header(Kind::Eager, meta, len);
             self.tail += size as u64;
             let (header, body) = self.outlet.mirror_mut(at, WORD + len).split_at_mut(WORD);
-            header.copy_from_slice(&Header::new(Kind::Eager, meta, len).0.to_ne_bytes());
+            header.copy_from_slice(&word.to_ne_bytes());
             fill(body);
         }
         usual
@@ -238,28 +264,29 @@ impl Sender {
             self.stage(meta, len)?;
             return self.publish();
         }
+        let header = self.header(Kind::Eager, meta, len);
         self.tail += frame_size(len) as u64;
-        self.send_staged(Header::new(Kind::Eager, meta, len).0)
+        self.send_staged(header)
     }
 
     /// Like [`commit`](Self::commit), but the message may wait for [`publish`](Self::publish), to
     /// share its WRITEs with the next ones.
     #[inline(always)]
     pub fn stage(&mut self, meta: u32, len: usize) -> Result<()> {
-        self.stage_frame(Header::new(Kind::Eager, meta, len), len)
+        self.stage_frame(Kind::Eager, meta, len)
     }
 
     #[inline(always)]
-    fn stage_frame(&mut self, header: Header, len: usize) -> Result<()> {
+    fn stage_frame(&mut self, kind: Kind, meta: u32, len: usize) -> Result<()> {
         let (geometry, size) = (self.outlet.geometry, frame_size(len));
         if (self.tail - self.outlet.position) as usize + size > self.max_eager + WORD {
             self.publish()?;
         }
-        let at = geometry.offset(self.tail);
+        let (at, header) = (geometry.offset(self.tail), self.header(kind, meta, len));
         if self.outlet.position == self.tail {
-            self.staged_header = header.0;
+            self.staged_header = header;
         } else {
-            self.set_word(at, header.0);
+            self.set_word(at, header);
         }
         self.tail += size as u64;
         // The next frame does not follow this one in memory.
@@ -302,6 +329,10 @@ impl Sender {
     #[cold]
     fn clear_after_wrap(&mut self, position: u64) {
         let offset = self.outlet.geometry.offset(self.tail) as u32;
+        if self.wipe != 0 {
+            // A short frame counts as wiped, though it lies in the slack and not here.
+            self.outlet.mirror_mut(0, frame_size(MAX_WIPED).min(offset as usize)).fill(0);
+        }
         self.outlet.outbox.with(|outbox| outbox.add(Post::Clear { position, offset }));
     }
 
@@ -363,9 +394,7 @@ impl Sender {
         let offer = self.offers.open(&self.outlet, source, extents, frame);
         offer.encode(note, self.body_mut(len));
         // If the link has failed, the offer settles with that.
-        let _ = self
-            .stage_frame(Header::new(Kind::Offer, meta, len), len)
-            .and_then(|()| self.publish());
+        let _ = self.stage_frame(Kind::Offer, meta, len).and_then(|()| self.publish());
         Ok(offer.serial)
     }
 
@@ -455,7 +484,7 @@ impl Sender {
         if self.ended_at.is_none() {
             self.ended_at = Some(self.tail);
             // If the link has failed, the flush says so.
-            let _ = self.stage_frame(Header::new(Kind::End, 0, 0), 0).and_then(|()| self.publish());
+            let _ = self.stage_frame(Kind::End, 0, 0).and_then(|()| self.publish());
             self.limit = 0;
         }
         self.flush(wait)

@@ -81,16 +81,19 @@ impl Source {
         let segment_of = |index: usize| {
             self.leases.segment(&self.parts, index, context, false).filter(|_| direct[index])
         };
-        let copied: usize =
-            runs.iter().filter(|run| segment_of(run.0).is_none()).map(|run| run.1.len()).sum();
-        let mut copy = (copied > 0).then(|| drafts.take(copied)).transpose()?;
+        let copied = runs.iter().filter(|run| segment_of(run.0).is_none());
+        let copied = copied.map(|(index, range)| &self.parts[*index][range.clone()]);
+        let len: usize = copied.clone().map(<[u8]>::len).sum();
+        let mut copy = (len > 0).then(|| drafts.take(len)).transpose()?;
+        if let Some(copy) = &mut copy {
+            copy.fill_from(copied);
+        }
         let (mut extents, mut filled) = (Extents::default(), 0);
         for (index, range) in runs {
             let (len, offset) = (range.len(), range.start);
             if let Some(segment) = segment_of(index) {
                 extents.push(Extent { segment: segment.descriptor(), offset, len });
-            } else if let Some(copy) = &mut copy {
-                copy[filled..][..len].copy_from_slice(&self.parts[index][range]);
+            } else if let Some(copy) = &copy {
                 let segment =
                     copy.segment_on(context, false).expect("it is the link's").descriptor();
                 extents.push(Extent { segment, offset: filled, len });

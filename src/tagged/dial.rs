@@ -3,6 +3,7 @@
 //! Each sender makes a link of its own, so two peers that call each other at once need not agree on
 //! anything.
 
+use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -103,6 +104,11 @@ impl Dial {
                 match Link::connect_aside(&poller, &address, &request) {
                     Err(Error::NotFound(_) | Error::TimedOut) if !wait.expired() => {}
                     outcome => {
+                        // It is final, and must not read as a call's own time-out.
+                        let outcome = outcome.map_err(|error| match error {
+                            Error::TimedOut => address.unreachable(ErrorKind::TimedOut.into()),
+                            error => error,
+                        });
                         drop(done.send(outcome));
                         return poller.ring();
                     }

@@ -65,7 +65,7 @@ impl Held {
         Body::Copied(bytes)
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn recycle(&mut self, body: Body) {
         if let Body::Copied(mut bytes) = body
             && self.spare_bytes + bytes.capacity() <= MAX_SPARE_BYTES

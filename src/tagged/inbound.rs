@@ -6,7 +6,7 @@ use super::matcher::Pattern;
 use super::operations::Role;
 use super::progress::Progress;
 use super::{Endpoint, Envelope, Error, Part, Parts, Peer, Result, stamp};
-use crate::link::{Arrival, Link, Listener, Offer, Pulled, Pulling, Receiver};
+use crate::link::{Arrival, Header, Link, Listener, Offer, Pulled, Pulling, Receiver};
 use crate::sync::Wait;
 
 /// The most frames that one lane gives before the next has its turn.
@@ -39,11 +39,21 @@ impl Lane {
         })
     }
 
+    /// The next message, if it is eager and well formed.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<(Header, Envelope, &[u8])> {
+        let (header, body) = self.receiver.peek()?;
+        let (envelope, payload) = Envelope::parse(self.peer, header.meta(), body)?;
+        Some((header, envelope, payload))
+    }
+
     /// The envelope of the frame that a poll has found, and its offer if it is one.
     #[inline(always)]
     fn open(&mut self, is_offer: bool) -> Result<(Envelope, Option<Offer>)> {
         let (meta, body) = (self.receiver.meta(), self.receiver.message());
-        let (envelope, _) = Envelope::parse(self.peer, meta, body).ok_or(MALFORMED)?;
+        let Some((envelope, _)) = Envelope::parse(self.peer, meta, body) else {
+            return Err(MALFORMED);
+        };
         if !is_offer {
             return Ok((envelope, None));
         }
@@ -106,7 +116,7 @@ impl Endpoint {
     pub(super) fn drain_to_end(&mut self, peer: Peer, error: Error) {
         let Some(lane) = self.peers.entries[peer.index].lane else { return };
         // A lane holds no more frames than this, whatever its sender goes on writing.
-        for _ in 0..=self.options.capacity / 4 {
+        for _ in 0..=self.lanes[lane].receiver.inlet().capacity() / 8 {
             match self.drain(lane, None, usize::MAX) {
                 Ok(Progress::None) => break,
                 Ok(_) => {}
@@ -122,6 +132,13 @@ impl Endpoint {
         let mut progress = Progress::None;
         for _ in 0..self.lanes.len() {
             self.turn = if self.turn + 1 < self.lanes.len() { self.turn + 1 } else { 0 };
+            if self.lanes[self.turn].receiver.is_quiet() {
+                continue;
+            }
+            if !self.posted.is_empty() && self.deliver_run(self.turn) {
+                progress = Progress::Arrivals;
+                continue;
+            }
             match self.drain(self.turn, wanted, self.options.unexpected) {
                 Ok(Progress::Wanted) => return Progress::Wanted,
                 Ok(drained) => progress = progress.max(drained),
@@ -132,6 +149,24 @@ impl Endpoint {
             }
         }
         progress
+    }
+
+    /// The usual part of [`drain`](Self::drain): eager messages that posted receives take. True if
+    /// there were any.
+    #[inline(never)]
+    fn deliver_run(&mut self, index: usize) -> bool {
+        let (lane, mut count) = (&mut self.lanes[index], 0);
+        while count < TURN
+            && let Some((header, envelope, payload)) = lane.peek()
+            && let Some(slot) = self.posted.take(envelope.label())
+        {
+            self.operations.deliver(slot, &envelope, payload);
+            lane.receiver.pass_frame(header);
+            count += 1;
+        }
+        lane.receiver.release_skipped();
+        self.respite.count_many(count, 0);
+        count > 0
     }
 
     /// Matches or holds a lane's next messages. One that would be held beyond `bound` stays where it
@@ -156,12 +191,7 @@ impl Endpoint {
                     None => self.operations.deliver(slot, &envelope, lane.payload(&envelope)),
                     Some(offer) => self.start_pull(index, slot, envelope, offer),
                 }
-                let receiver = &mut self.lanes[index].receiver;
-                if has_matched {
-                    receiver.release()
-                } else {
-                    receiver.release_awaited()
-                }
+                self.lanes[index].receiver.release();
                 has_matched = true;
             } else if wanted.is_some_and(|wanted| wanted.matches(envelope.label())) {
                 return Ok(Progress::Wanted);
@@ -225,7 +255,7 @@ impl Endpoint {
         self.held.queue.remove(id);
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn take_held(&mut self, id: u32) -> Message {
         self.unqueue(id);
         self.held.messages.remove(id)

@@ -111,7 +111,9 @@ impl Endpoint {
         options: &EndpointOptions,
     ) -> Result<Self> {
         let address = resolved(&address.parse()?, context)?;
-        let lane = Geometry::framed(options.capacity)?;
+        // A lane has to cover a round trip.
+        let usual = if address.is_local() { 128 << 10 } else { 512 << 10 };
+        let lane = Geometry::framed(options.capacity.unwrap_or(usual))?;
         let lane = if options.receives { lane } else { Geometry::framed(4 << 10)? };
         let poller = Poller::new(context)?.with_patience(options.peer_timeout);
         // The port is known only afterwards, and a caller may come at once.

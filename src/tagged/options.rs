@@ -10,7 +10,7 @@ use crate::link::Poller;
 pub struct EndpointOptions {
     pub(super) sends: bool,
     pub(super) receives: bool,
-    pub(super) capacity: usize,
+    pub(super) capacity: Option<usize>,
     pub(super) unexpected: usize,
     pub(super) operations: usize,
     pub(super) connect_timeout: Duration,
@@ -22,7 +22,7 @@ impl Default for EndpointOptions {
         Self {
             sends: true,
             receives: true,
-            capacity: 512 << 10,
+            capacity: None,
             unexpected: 16 << 20,
             operations: 1 << 16,
             connect_timeout: Duration::from_secs(30),
@@ -43,9 +43,10 @@ impl EndpointOptions {
     }
 
     /// The bytes of the lane that each peer writes into: 4 KiB to 1 GiB, rounded up to a power of
-    /// two. The default is 512 KiB. Messages longer than a quarter of it go by rendezvous.
+    /// two. The default is 128 KiB, or 512 KiB at an address with a host. Messages longer than a
+    /// quarter of it go by rendezvous.
     pub fn capacity(self, bytes: usize) -> Self {
-        Self { capacity: bytes, ..self }
+        Self { capacity: Some(bytes), ..self }
     }
 
     /// The memory that one peer's unexpected messages may take before that peer has to wait. The

@@ -10,8 +10,7 @@ use super::{
 use crate::sync::Wait;
 
 /// How often a receive looks at the likeliest lane alone, before it turns to all.
-const GLANCES: usize = 16;
-const CHANGED: Error = Error::Protocol("a frame that changed");
+const GLANCES: usize = 64;
 
 /// Where the oldest message for a filter is.
 pub(super) enum Found {
@@ -95,22 +94,16 @@ impl Endpoint {
 
     /// Lends the message to `visit` if it is eager, and next in the lane whose turn it is.
     #[inline(always)]
-    fn visit_lane<R, V>(&mut self, filter: &Filter, was_awaited: bool, visit: V) -> Result<R, V>
+    fn visit_lane<R, V>(&mut self, filter: &Filter, visit: V) -> Result<R, V>
     where
         V: FnOnce(&Envelope, &[u8]) -> R,
     {
         let Some(lane) = self.lanes.get_mut(self.turn) else { return Err(visit) };
-        if !lane.receiver.poll_eager() {
-            return Err(visit);
-        }
-        match Envelope::parse(lane.peer, lane.receiver.meta(), lane.receiver.message()) {
-            Some((envelope, payload)) if filter.matches(&envelope) => {
+        match lane.peek() {
+            Some((header, envelope, payload)) if filter.matches(&envelope) => {
                 let result = visit(&envelope, payload);
-                if was_awaited {
-                    lane.receiver.release_awaited()
-                } else {
-                    lane.receiver.release()
-                }
+                lane.receiver.pass_frame(header);
+                lane.receiver.release_skipped();
                 self.respite.count(0);
                 Ok(result)
             }
@@ -127,25 +120,28 @@ impl Endpoint {
         wait: Wait,
         mut visit: impl FnOnce(&Envelope, &[u8]) -> R,
     ) -> Result<R> {
-        if self.posted.is_empty() && self.held.queue.is_empty() && self.spend_quantum() {
-            match self.visit_lane(&filter, false, visit) {
-                Ok(result) => return Ok(result),
-                Err(unused) => visit = unused,
+        let mut may_be_next =
+            self.posted.is_empty() && self.held.queue.is_empty() && self.spend_quantum();
+        loop {
+            if may_be_next {
+                match self.visit_lane(&filter, visit) {
+                    Ok(result) => return Ok(result),
+                    Err(unused) => visit = unused,
+                }
             }
-        }
-        match self.fetch(filter, Some(room), wait)? {
-            Found::InLane => self.visit_lane(&filter, true, visit).map_err(|_| CHANGED),
-            Found::Held(id) => {
+            if let Found::Held(id) = self.fetch(filter, Some(room), wait)? {
                 let Message { envelope, body, .. } = self.take_held(id);
                 let result = visit(&envelope, body.bytes().unwrap_or_default());
                 self.held.recycle(body);
-                Ok(result)
+                return Ok(result);
             }
+            may_be_next = true;
         }
     }
 
     /// Like [`find`](Self::find), but also waits until `room` bytes of the payload can be read. With
     /// `None`, all of it must be in memory that the caller can keep.
+    #[cold]
     #[inline(never)]
     fn fetch(&mut self, filter: Filter, room: Option<usize>, wait: Wait) -> Result<Found> {
         if self.glance(&filter, wait) {
@@ -182,17 +178,15 @@ impl Endpoint {
             None if self.lanes.len() == 1 => self.turn = 0,
             _ => return false,
         }
-        let lane = &mut self.lanes[self.turn];
-        if wait != Wait::No && !lane.receiver.poll_eager() {
+        let lane = &self.lanes[self.turn];
+        if wait != Wait::No && lane.receiver.peek().is_none() {
             self.respite.take();
         }
-        for _ in 0..if wait == Wait::No { 1 } else { GLANCES } {
-            if lane.receiver.poll_eager() {
-                let found =
-                    Envelope::parse(lane.peer, lane.receiver.meta(), lane.receiver.message());
-                return found.is_some_and(|(envelope, _)| filter.matches(&envelope));
+        // Over TCP, nothing arrives until a round drives the sockets.
+        for _ in 0..if wait != Wait::No && self.address().is_local() { GLANCES } else { 1 } {
+            if !lane.receiver.is_quiet() {
+                return lane.peek().is_some_and(|(_, envelope, _)| filter.matches(&envelope));
             }
-            lane.receiver.look_ahead();
             std::hint::spin_loop();
         }
         false
@@ -264,7 +258,8 @@ impl Endpoint {
         let (envelope, part) = match self.fetch(filter, None, wait.into())? {
             Found::InLane => {
                 let copy = |envelope: &Envelope, bytes: &[u8]| (*envelope, bytes.to_vec().into());
-                self.visit_lane(&filter, true, copy).map_err(|_| CHANGED)?
+                self.visit_lane(&filter, copy)
+                    .map_err(|_| Error::Protocol("a frame that changed"))?
             }
             Found::Held(id) => match self.take_held(id) {
                 Message { envelope, body: Body::Landed(part), .. } => (envelope, part),
@@ -293,17 +288,15 @@ impl Endpoint {
         let is_next = self.posted.is_empty() && self.held.queue.is_empty();
         let Some(lane) = self.lanes.get_mut(self.turn).filter(|_| is_next) else { return Ok(1) };
         while count < max
-            && lane.receiver.poll_eager()
-            && let Some((envelope, payload)) =
-                Envelope::parse(lane.peer, lane.receiver.meta(), lane.receiver.message())
+            && let Some((header, envelope, payload)) = lane.peek()
             && filter.matches(&envelope)
         {
             read(&envelope, payload);
-            lane.receiver.pass();
-            self.respite.count(0);
+            lane.receiver.pass_frame(header);
             self.operations.tally(Direction::Receive, true);
             count += 1;
         }
+        self.respite.count_many(count - 1, 0);
         lane.receiver.release_skipped();
         Ok(count)
     }

@@ -108,7 +108,7 @@ impl Endpoint {
         } else {
             if copy.is_none() {
                 let mut draft = self.draft(to.peer, len)?;
-                gather(segments, &mut draft);
+                draft.fill_from(segments.iter().copied());
                 *copy = Some(draft.into());
             }
             self.offer_copy(to, copy)?;

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::hash::{Hash, Hasher};
 
-use super::{Pattern, grow_to};
+use super::{Label, grow_to};
 
 #[derive(Clone, Copy, Default)]
 struct Neighbours {
@@ -13,7 +14,7 @@ struct Neighbours {
 
 /// Rings, each of which is known by its first member. An id is in one at most.
 #[derive(Default)]
-struct Rings(Vec<Neighbours>);
+pub(super) struct Rings(Vec<Neighbours>);
 
 impl Rings {
     #[inline(always)]
@@ -82,52 +83,83 @@ impl List {
     }
 }
 
-/// A list for each pattern.
-#[derive(Default)]
-pub(super) struct Index {
-    firsts: HashMap<Pattern, u32, foldhash::fast::RandomState>,
-    rings: Rings,
+/// A label without its padding, so that an entry of an index takes 16 bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C, packed(4))]
+struct Key(u64, u32);
+
+impl From<Label> for Key {
+    #[inline(always)]
+    fn from(label: Label) -> Self {
+        Self(label.tag, label.origin)
+    }
 }
 
+impl Hash for Key {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0);
+        state.write_u32(self.1);
+    }
+}
+
+/// A list for each value of the bits that one mask keeps. Indexes with no id in common can share
+/// their rings.
+#[derive(Default)]
+pub(super) struct Index(HashMap<Key, u32, foldhash::fast::RandomState>);
+
 impl Index {
-    #[inline]
-    pub fn first(&self, pattern: &Pattern) -> Option<u32> {
-        self.firsts.get(pattern).copied()
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    pub fn members(&self) -> impl Iterator<Item = u32> {
-        self.firsts.values().flat_map(move |&first| {
-            std::iter::successors(Some(first), move |&id| self.rings.next(first, id))
+    #[inline]
+    pub fn first(&self, bits: Label) -> Option<u32> {
+        self.0.get(&bits.into()).copied()
+    }
+
+    pub fn members(&self, rings: &Rings) -> impl Iterator<Item = u32> {
+        self.0.values().flat_map(move |&first| {
+            std::iter::successors(Some(first), move |&id| rings.next(first, id))
         })
     }
 
     #[inline]
-    pub fn push(&mut self, pattern: Pattern, id: u32) {
-        match self.firsts.entry(pattern) {
-            Entry::Occupied(first) => self.rings.insert_before(*first.get(), id),
-            Entry::Vacant(vacant) => self.rings.start(*vacant.insert(id)),
+    pub fn push(&mut self, rings: &mut Rings, bits: Label, id: u32) {
+        match self.0.entry(bits.into()) {
+            Entry::Occupied(first) => rings.insert_before(*first.get(), id),
+            Entry::Vacant(vacant) => rings.start(*vacant.insert(id)),
         }
     }
 
     /// Puts `id` ahead of the first member that `is_younger`.
-    pub fn insert(&mut self, pattern: Pattern, id: u32, is_younger: impl Fn(u32) -> bool) {
-        let first = self.first(&pattern);
-        let younger = std::iter::successors(first, |&at| self.rings.next(first?, at))
+    pub fn insert(
+        &mut self,
+        rings: &mut Rings,
+        bits: Label,
+        id: u32,
+        is_younger: impl Fn(u32) -> bool,
+    ) {
+        let first = self.first(bits);
+        let younger = std::iter::successors(first, |&at| rings.next(first?, at))
             .find(|&member| is_younger(member));
-        let Some(younger) = younger else { return self.push(pattern, id) };
-        self.rings.insert_before(younger, id);
+        let Some(younger) = younger else { return self.push(rings, bits, id) };
+        rings.insert_before(younger, id);
         if first == Some(younger) {
-            self.firsts.insert(pattern, id);
+            self.0.insert(bits.into(), id);
         }
     }
 
+    /// Removes the member `id`, or else the first.
     #[inline]
-    pub fn remove(&mut self, pattern: Pattern, id: u32) {
-        if let Entry::Occupied(mut first) = self.firsts.entry(pattern) {
-            match self.rings.remove(*first.get(), id) {
-                Some(next) => *first.get_mut() = next,
-                None => _ = first.remove(),
-            }
+    pub fn remove(&mut self, rings: &mut Rings, bits: Label, id: Option<u32>) -> Option<u32> {
+        let Entry::Occupied(mut first) = self.0.entry(bits.into()) else { return None };
+        let id = id.unwrap_or(*first.get());
+        match rings.remove(*first.get(), id) {
+            Some(next) => *first.get_mut() = next,
+            None => _ = first.remove(),
         }
+        Some(id)
     }
 }

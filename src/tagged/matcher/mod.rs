@@ -10,8 +10,6 @@ mod posted;
 mod tests;
 mod unexpected;
 
-use std::hash::{Hash, Hasher};
-
 pub(super) use chains::List;
 pub(super) use posted::Posted;
 pub(super) use unexpected::Unexpected;
@@ -70,19 +68,15 @@ impl Pattern {
     }
 }
 
-impl Hash for Pattern {
-    #[inline(always)]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.bits.tag);
-        state.write_u64(self.mask.0.tag ^ u64::from(self.bits.origin));
-    }
-}
-
 /// The element at `id`, which is made if need be.
 #[inline(always)]
 fn grow_to<T: Default>(items: &mut Vec<T>, id: u32) -> &mut T {
-    if id as usize >= items.len() {
+    #[cold]
+    fn grow<T: Default>(items: &mut Vec<T>, id: u32) {
         items.resize_with(id as usize + 1, T::default);
+    }
+    if id as usize >= items.len() {
+        grow(items, id);
     }
     &mut items[id as usize]
 }

@@ -1,7 +1,9 @@
 //! Receives that wait for a message.
 
-use super::chains::{Index, List};
+use super::chains::{Index, List, Rings};
 use super::{Label, Mask, Pattern, grow_to};
+
+const MAX_SPARES: usize = 8;
 
 #[derive(Default)]
 struct Entry {
@@ -13,17 +15,19 @@ struct Entry {
 #[derive(Default)]
 pub(in crate::tagged) struct Posted {
     entries: Vec<Entry>,
-    /// Those that no message has passed. They are younger than all in the index.
+    /// Those that no message has passed. They are younger than all in the indexes.
     fresh: List,
-    index: Index,
-    /// The masks in the index, each with the number of its entries.
-    masks: Vec<(Mask, usize)>,
+    /// None of them is empty.
+    indexes: Vec<(Mask, Index)>,
+    rings: Rings,
+    /// Empty ones, with their memory.
+    spares: Vec<Index>,
 }
 
 impl Posted {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.fresh.first().is_none() && self.masks.is_empty()
+        self.fresh.first().is_none() && self.indexes.is_empty()
     }
 
     /// Sets what a receive asks for, whether or not it comes to wait.
@@ -40,7 +44,8 @@ impl Posted {
     pub fn take_named(&mut self, source: u32) -> Vec<u32> {
         let fresh = std::iter::successors(self.fresh.first(), |&id| self.fresh.next(id));
         let is_named = |&id: &u32| self.pattern(id).source() == Some(source);
-        let mut named: Vec<u32> = self.index.members().chain(fresh).filter(is_named).collect();
+        let indexed = self.indexes.iter().flat_map(|it| it.1.members(&self.rings));
+        let mut named: Vec<u32> = indexed.chain(fresh).filter(is_named).collect();
         named.sort_unstable_by_key(|&id| self.entries[id as usize].age);
         named.iter().for_each(|&id| self.remove(id));
         named
@@ -56,7 +61,7 @@ impl Posted {
     /// Removes the oldest that matches.
     #[inline(always)]
     pub fn take(&mut self, label: Label) -> Option<u32> {
-        if self.masks.is_empty() {
+        if self.indexes.is_empty() {
             let oldest = self.fresh.first()?;
             if self.entries[oldest as usize].pattern.matches(label) {
                 self.fresh.remove(oldest);
@@ -67,45 +72,66 @@ impl Posted {
     }
 
     fn search(&mut self, label: Label) -> Option<u32> {
-        let firsts = self.masks.iter().filter_map(|it| self.index.first(&it.0.pattern_of(label)));
-        if let Some(id) = firsts.min_by_key(|&id| self.entries[id as usize].age) {
-            self.remove(id);
+        if let Some(id) = self.take_indexed(label) {
             return Some(id);
         }
         while let Some(id) = self.fresh.first() {
             self.fresh.remove(id);
-            let pattern = self.entries[id as usize].pattern;
-            if pattern.matches(label) {
+            if self.entries[id as usize].pattern.matches(label) {
                 return Some(id);
             }
-            self.index.push(pattern, id);
-            self.count_as_indexed(id);
+            self.index(id);
         }
         None
     }
 
     #[inline(always)]
-    fn count_as_indexed(&mut self, id: u32) {
-        let entry = &mut self.entries[id as usize];
-        entry.is_indexed = true;
-        match self.masks.iter_mut().find(|it| it.0 == entry.pattern.mask) {
-            Some((_, count)) => *count += 1,
-            None => self.masks.push((entry.pattern.mask, 1)),
-        }
+    fn take_indexed(&mut self, label: Label) -> Option<u32> {
+        let first = |(at, (mask, index)): (usize, &(Mask, Index))| {
+            Some((self.entries[index.first(mask.pattern_of(label).bits)? as usize].age, at))
+        };
+        let at = match self.indexes.len() {
+            1 => 0,
+            _ => self.indexes.iter().enumerate().filter_map(first).min()?.1,
+        };
+        self.unindex(at, self.indexes[at].0.pattern_of(label).bits, None)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn index(&mut self, id: u32) {
+        let (at, bits) = self.place_for(id);
+        self.indexes[at].1.push(&mut self.rings, bits, id);
+    }
+
+    /// The index that an entry is about to join, and its key there.
+    #[inline(always)]
+    fn place_for(&mut self, id: u32) -> (usize, Label) {
+        let entry = &mut self.entries[id as usize];
+        entry.is_indexed = true;
+        let Pattern { bits, mask } = entry.pattern;
+        let at = self.indexes.iter().position(|it| it.0 == mask).unwrap_or_else(|| {
+            self.indexes.push((mask, self.spares.pop().unwrap_or_default()));
+            self.indexes.len() - 1
+        });
+        (at, bits)
+    }
+
+    #[inline(always)]
+    fn unindex(&mut self, at: usize, bits: Label, id: Option<u32>) -> Option<u32> {
+        let id = self.indexes[at].1.remove(&mut self.rings, bits, id);
+        if self.indexes[at].1.is_empty() {
+            let (_, index) = self.indexes.swap_remove(at);
+            self.spares.extend(Some(index).filter(|_| self.spares.len() < MAX_SPARES));
+        }
+        id
+    }
+
     pub fn remove(&mut self, id: u32) {
         let Entry { pattern, is_indexed, .. } = self.entries[id as usize];
         if !is_indexed {
-            return self.fresh.remove(id);
-        }
-        self.index.remove(pattern, id);
-        if let Some(at) = self.masks.iter().position(|it| it.0 == pattern.mask) {
-            self.masks[at].1 -= 1;
-            if self.masks[at].1 == 0 {
-                self.masks.swap_remove(at);
-            }
+            self.fresh.remove(id);
+        } else if let Some(at) = self.indexes.iter().position(|it| it.0 == pattern.mask) {
+            self.unindex(at, pattern.bits, Some(id));
         }
     }
 
@@ -114,11 +140,11 @@ impl Posted {
         while let Some(older) = self.fresh.first().filter(|&it| self.entries[it as usize].age < age)
         {
             self.fresh.remove(older);
-            self.index.push(self.entries[older as usize].pattern, older);
-            self.count_as_indexed(older);
+            self.index(older);
         }
         self.note(id, pattern, age);
-        self.index.insert(pattern, id, |other| self.entries[other as usize].age > age);
-        self.count_as_indexed(id);
+        let (at, bits) = self.place_for(id);
+        let is_younger = |other| self.entries[other as usize].age > age;
+        self.indexes[at].1.insert(&mut self.rings, bits, id, is_younger);
     }
 }

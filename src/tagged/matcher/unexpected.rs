@@ -1,6 +1,6 @@
 //! Messages that wait for a receive.
 
-use super::chains::{Index, List};
+use super::chains::{Index, List, Rings};
 use super::{Label, Mask, Pattern, grow_to};
 
 /// One more takes the place of the view that has gone unused for longest.
@@ -10,6 +10,7 @@ const MAX_VIEWS: usize = 16;
 struct View {
     mask: Mask,
     index: Index,
+    rings: Rings,
     /// The oldest message that is not in the index.
     frontier: Option<u32>,
     last_used: u64,
@@ -68,7 +69,7 @@ impl Unexpected {
         let view = &mut self.views[at];
         self.searches += 1;
         view.last_used = self.searches;
-        if let Some(id) = view.index.first(pattern) {
+        if let Some(id) = view.index.first(pattern.bits) {
             return Some(id);
         }
         while let Some(id) = view.frontier {
@@ -76,7 +77,7 @@ impl Unexpected {
             if seen == *pattern {
                 return Some(id);
             }
-            view.index.push(seen, id);
+            view.index.push(&mut view.rings, seen.bits, id);
             view.frontier = self.all.next(id);
         }
         None
@@ -89,7 +90,8 @@ impl Unexpected {
             self.views.pop();
         }
         let frontier = self.all.first();
-        self.views.push(View { mask, index: Index::default(), frontier, last_used: 0 });
+        let (index, rings) = Default::default();
+        self.views.push(View { mask, index, rings, frontier, last_used: 0 });
         self.views.len() - 1
     }
 
@@ -100,7 +102,13 @@ impl Unexpected {
             match view.frontier {
                 Some(frontier) if frontier == id => view.frontier = self.all.next(id),
                 Some(frontier) if self.entries[frontier as usize].1 < number => {}
-                _ => view.index.remove(view.mask.pattern_of(label), id),
+                _ => {
+                    _ = view.index.remove(
+                        &mut view.rings,
+                        view.mask.pattern_of(label).bits,
+                        Some(id),
+                    )
+                }
             }
         }
         self.all.remove(id);
