@@ -62,7 +62,9 @@ pub fn prepare(job: Job, session: &mut Session) -> Result<Round> {
 
     let is_latency = job.test == Test::TagLat;
     let bytes = if context.network().is_none() { WINDOW_BYTES } else { FAR_WINDOW_BYTES };
-    let window = if is_latency { 1 } else { bytes.div_ceil(job.size.max(1)).min(64) };
+    // A vector is copied at each end, and the two copies should overlap.
+    let least = if job.buffers == Buffers::Vec { 2 } else { 1 };
+    let window = if is_latency { 1 } else { bytes.div_ceil(job.size.max(1)).clamp(least, 64) };
     let buffer = |_| -> Result<Parts> {
         if job.buffers == Buffers::Vec {
             return Ok(pattern(job.size).into());

@@ -108,7 +108,8 @@ impl Geometry {
     /// Where the frame at `position` is.
     #[inline(always)]
     pub(super) fn offset(self, position: u64) -> usize {
-        position as usize & (self.capacity - 1)
+        // In 32 bits, so that sums with it are seen not to overflow.
+        (position as u32 & (self.capacity as u32 - 1)) as usize
     }
 
     /// The longest body. The receiver also reports its position after this many bytes, so a sender

@@ -70,7 +70,8 @@ impl<K: Send + Sync + 'static> Lendable<K> {
 
     #[inline(always)]
     fn start(&self, offset: usize, len: usize) -> *mut u8 {
-        assert!(offset <= self.size && len <= self.size - offset, "a range must be in its segment");
+        let is_inside = offset.checked_add(len).is_some_and(|end| end <= self.size);
+        assert!(is_inside, "a range must be in its segment");
         std::ptr::with_exposed_provenance_mut(self.address + offset)
     }
 

@@ -387,8 +387,7 @@ impl Sender {
         if let Err(error) = self.make_room_for_offer(note.len(), most, wait) {
             return Err((error, parts));
         }
-        let (context, drafts) = (self.outlet.poller.context(), &self.outlet.shared.drafts);
-        let (source, extents) = Source::new(parts, ranges, most, context, drafts)?;
+        let (source, extents) = Source::new(parts, ranges, most, &self.outlet)?;
         let len = offer::body_len(note.len(), extents.count());
         let frame = self.tail..self.tail + frame_size(len) as u64;
         let offer = self.offers.open(&self.outlet, source, extents, frame);

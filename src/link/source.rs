@@ -1,16 +1,18 @@
 //! Puts the bytes of a large message where its receiver can READ them.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::buffer::{Part, Parts, SharedBuffer, Spares};
+use super::buffer::{Part, Parts, SharedBuffer};
 use super::lease::Leases;
 use super::offer::{Extent, Extents};
-use super::{Error, Result};
-use crate::urma::{Access, Context};
+use super::{Error, Outlet, Result};
+use crate::urma::Access;
 
 /// Less of a vector than this is copied: registering and importing it would take longer.
 const MIN_REGISTERED: usize = 1 << 20;
+/// The same where the receiver maps a copy, and would have the kernel fetch a vector at a third of
+/// that speed. Beyond this, the memory for the copy weighs more.
+const MIN_REGISTERED_IF_MAPPED: usize = (64 << 20) + 1;
 
 pub(super) struct Source {
     parts: Parts,
@@ -25,9 +27,9 @@ impl Source {
         parts: Parts,
         ranges: &[Range<usize>],
         most: usize,
-        context: &Context,
-        drafts: &Arc<Spares>,
+        outlet: &Outlet,
     ) -> Result<(Self, Extents), (Error, Parts)> {
+        let context = outlet.poller.context();
         let (mut source, mut extents) =
             (Self { parts, leases: Leases::default(), copy: None }, Extents::default());
         let segment = source.library_buffer().and_then(|it| it.segment_on(context, false));
@@ -41,7 +43,7 @@ impl Source {
             }
             return Ok((source, extents));
         }
-        match source.describe(ranges, most, context, drafts) {
+        match source.describe(ranges, most, outlet) {
             Ok(extents) => Ok((source, extents)),
             Err(error) => Err((error, source.into_parts(true))),
         }
@@ -51,9 +53,11 @@ impl Source {
         &mut self,
         ranges: &[Range<usize>],
         most: usize,
-        context: &Context,
-        drafts: &Arc<Spares>,
+        outlet: &Outlet,
     ) -> Result<Extents> {
+        let (context, drafts) = (outlet.poller.context(), &outlet.shared.drafts);
+        let is_mapped = outlet.is_in_place && !outlet.protocol.fetches_ahead();
+        let least = if is_mapped { MIN_REGISTERED_IF_MAPPED } else { MIN_REGISTERED };
         let (mut runs, mut used) =
             (Vec::<(usize, Range<usize>)>::new(), vec![0usize; self.parts.len()]);
         self.parts.select(ranges, |index, range| {
@@ -68,7 +72,7 @@ impl Source {
         // Registering costs by the length of the whole.
         let is_direct = |index: usize| match &self.parts[index] {
             Part::Shared(buffer) => buffer.segment_on(context, false).is_some(),
-            Part::Vec(vec) => used[index] >= MIN_REGISTERED.max(vec.len() / 8),
+            Part::Vec(vec) => used[index] >= least.max(vec.len() / 8),
         };
         let mut direct: Vec<bool> = (0..used.len()).map(is_direct).collect();
         // Runs that are copied lie side by side, and so make one extent.

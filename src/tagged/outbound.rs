@@ -1,6 +1,7 @@
 //! The links on which an endpoint sends, and the sends that wait for them.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use super::envelope::MAX_PREFIX;
 use super::operations::{Role, Stage, gather};
@@ -15,6 +16,8 @@ const MAX_COPIES: usize = 32;
 /// The most bytes that they may have together, unless there are only two: one to fill, and
 /// one to receive from.
 const MAX_COPIED_BYTES: usize = 32 << 20;
+/// More copies than hold this much would no longer be in the cache when they are received.
+const WARM_BYTES: usize = 1 << 20;
 
 pub(super) struct Outbound {
     pub sender: Sender,
@@ -24,6 +27,8 @@ pub(super) struct Outbound {
     offers: HashMap<u64, u32, foldhash::fast::RandomState>,
     copies: usize,
     copied_bytes: usize,
+    /// False once a copy was waited for in vain, until one is received.
+    is_being_received: bool,
     /// Whether a call may be waiting for room in it, or for its frames to land.
     pub is_awaited: bool,
     /// Where the last message ends, once the stream has been ended.
@@ -39,6 +44,7 @@ impl Outbound {
             offers,
             copies: 0,
             copied_bytes: 0,
+            is_being_received: true,
             is_awaited: false,
             end: None,
         }
@@ -52,6 +58,10 @@ impl Outbound {
         self.copies < 2
             || (self.copies < MAX_COPIES
                 && self.copied_bytes.saturating_add(len) <= MAX_COPIED_BYTES)
+    }
+
+    fn is_far_ahead(&self) -> bool {
+        self.is_being_received && self.copies >= 2 && self.copied_bytes >= WARM_BYTES
     }
 
     /// Writes a message of `len` bytes into room that has been reserved. Returns the frame's length.
@@ -150,6 +160,26 @@ impl Endpoint {
         true
     }
 
+    /// Gives a receiver that is at work about the time of a copy to catch up. Its memory is then
+    /// used again, where fresh memory would cost page faults and cache misses. Returns what is left
+    /// of `wait`.
+    pub(super) fn keep_pace(&mut self, to: &Destination, len: usize, wait: Wait) -> Wait {
+        let link =
+            self.open_link(to.peer).filter(|it| it.is_far_ahead() && !it.fits_frame(to, len));
+        let Some(copies) = link.map(|it| it.copies).filter(|_| wait != Wait::No) else {
+            return wait;
+        };
+        let (wait, time) = (wait.start(), Duration::from_nanos(20_000 + len as u64 / 4));
+        // Whatever fails here, fails again in the send.
+        let _ = self.wait_until(wait.at_most(time).into(), |it| {
+            Ok(it.open_link(to.peer).is_none_or(|it| !it.is_far_ahead()).then_some(()))
+        });
+        if let Some(link) = self.open_link(to.peer) {
+            link.is_being_received = link.copies < copies;
+        }
+        wait
+    }
+
     /// Offers the library's copy of a borrowed message, or leaves it in `copy`.
     pub(super) fn offer_copy(&mut self, to: &Destination, copy: &mut Option<Parts>) -> Result<()> {
         let outbound = self.peers.entries[to.peer.index].outbound.as_mut().ok_or(Error::Full)?;
@@ -181,6 +211,7 @@ impl Endpoint {
             let Some(slot) = outbound.offers.remove(&serial) else { continue };
             let (operation, len) = (&mut self.operations[slot], parts.total_len());
             if operation.role == Role::SendCopy {
+                outbound.is_being_received = true;
                 outbound.copies -= 1;
                 outbound.copied_bytes -= len;
             } else {

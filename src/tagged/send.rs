@@ -14,7 +14,7 @@ use crate::sync::Wait;
 impl Endpoint {
     /// The link to a peer, if a message can go straight into it.
     #[inline(always)]
-    fn open_link(&mut self, peer: Peer) -> Option<&mut Outbound> {
+    pub(super) fn open_link(&mut self, peer: Peer) -> Option<&mut Outbound> {
         let entry = self.peers.entries.get_mut(peer.index)?;
         let is_open = entry.peer == peer && entry.backlog.is_empty();
         entry.outbound.as_mut().filter(|it| is_open && it.carries_messages)
@@ -67,7 +67,7 @@ impl Endpoint {
         let len = segments.iter().try_fold(0usize, |sum, it| sum.checked_add(it.len()));
         let len = len.filter(|&len| len <= isize::MAX as usize >> 1);
         let len = len.ok_or(Error::Invalid("the segments are longer than memory"))?;
-        let mut copy = None;
+        let (wait, mut copy) = (self.keep_pace(&to, len, wait), None);
         self.attempt_send(to.peer, wait, |it| it.try_send(&to, segments, len, &mut copy))
     }
 

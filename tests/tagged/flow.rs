@@ -24,6 +24,12 @@ fn a_flood_is_slowed_and_loses_nothing_while_others_go_on() {
             a.send(*to_b, &pattern(0, size), PATIENCE).unwrap();
             receive(b, Filter::untagged());
             let (before, mut sent) = (LIVE_BYTES.load(Relaxed), 0);
+            // There is room for these, however long the news of that takes.
+            while sent < 32 {
+                serve(b);
+                a.send(to_b.tag(sent), &pattern(sent, size), PATIENCE).unwrap();
+                sent += 1;
+            }
             // Until the receiver has had time to take what it will.
             while (0..3).any(|_| {
                 serve(b);
@@ -34,7 +40,7 @@ fn a_flood_is_slowed_and_loses_nothing_while_others_go_on() {
             }
             // Tables grow by doubling, and the sender's are counted too.
             let grown = LIVE_BYTES.load(Relaxed).saturating_sub(before);
-            assert!(sent >= 32 && grown < 4 * BOUND, "{sent} messages of {size} took {grown}");
+            assert!(grown < 4 * BOUND, "{sent} messages of {size} took {grown}");
 
             let mut other = endpoint();
             let peer = introduce(&mut other, b);
@@ -143,6 +149,35 @@ fn two_peers_that_call_and_send_at_once_do_not_deadlock() {
             promptly(|| exchange(b, to_a));
         });
     });
+}
+
+#[test]
+fn bytes_of_an_earlier_lap_are_never_taken_for_a_message() {
+    let device = Device::preferred().unwrap();
+    let Two { a, b, to_b, .. } = &mut Two::with(&device, &small().capacity(4 << 10));
+    let mut dice = fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        // Most laps have only short messages, which the receiver wipes.
+        let len = if dice.u8(..100) == 0 { dice.usize(..1000) } else { dice.usize(..240) };
+        let (message, count) = (vec![1; len], dice.usize(1..=2));
+        if count == 1 {
+            a.send(to_b.tag(1), &message, PATIENCE).unwrap();
+        } else {
+            let mut batch = a.batch();
+            (0..count).for_each(|_| batch.send(to_b.tag(1), &message, PATIENCE).unwrap());
+        }
+        (0..count).for_each(|_| assert_eq!(receive(b, 1), message));
+        assert_is!(b.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
+    }
+}
+
+#[test]
+fn a_large_message_is_done_with_even_if_its_reader_panics() {
+    let Two { a, b, to_b, .. } = &mut Two::new();
+    a.post_send(to_b.tag(1), shared(a, &pattern(1, LARGE)), 0).unwrap();
+    let read = || b.receive_with(1, PATIENCE, |_, _| std::panic::resume_unwind(Box::new(())));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)).is_err());
+    a.wait(PATIENCE).unwrap().into_result().unwrap();
 }
 
 #[test]

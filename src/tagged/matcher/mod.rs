@@ -1,7 +1,7 @@
 //! Finds the oldest receive for a message, and the oldest message for a receive.
 //!
 //! Both queues are lists in order of age, with hash indexes that are built only as far as a search
-//! has had to go. Traffic that matches in order is never hashed; other entries are hashed once for
+//! has had to go, unless matches have lately come out of order. Traffic that matches in order is never hashed; other entries are hashed once for
 //! each kind of [`Mask`] that passes them.
 
 mod chains;

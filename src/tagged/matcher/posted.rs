@@ -4,6 +4,8 @@ use super::chains::{Index, List, Rings};
 use super::{Label, Mask, Pattern, grow_to};
 
 const MAX_SPARES: usize = 8;
+/// After this many matches in order, receives are no longer indexed as they are posted.
+const ORDERLY: u32 = 64;
 
 #[derive(Default)]
 struct Entry {
@@ -22,6 +24,9 @@ pub(in crate::tagged) struct Posted {
     rings: Rings,
     /// Empty ones, with their memory.
     spares: Vec<Index>,
+    /// How many more matches must come in order; and the age of the last one.
+    disorder: u32,
+    last_age: u64,
 }
 
 impl Posted {
@@ -55,6 +60,10 @@ impl Posted {
     #[inline(always)]
     pub fn push(&mut self, id: u32, pattern: Pattern, age: u64) {
         self.note(id, pattern, age);
+        if self.disorder > 0 && self.fresh.first().is_none() {
+            // Or else one message would wait while all that it passes are indexed.
+            return self.index(id);
+        }
         self.fresh.push(id);
     }
 
@@ -73,6 +82,9 @@ impl Posted {
 
     fn search(&mut self, label: Label) -> Option<u32> {
         if let Some(id) = self.take_indexed(label) {
+            let age = self.entries[id as usize].age;
+            let is_in_order = std::mem::replace(&mut self.last_age, age) < age;
+            self.disorder = if is_in_order { self.disorder.saturating_sub(1) } else { ORDERLY };
             return Some(id);
         }
         while let Some(id) = self.fresh.first() {
@@ -97,7 +109,7 @@ impl Posted {
         self.unindex(at, self.indexes[at].0.pattern_of(label).bits, None)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn index(&mut self, id: u32) {
         let (at, bits) = self.place_for(id);
         self.indexes[at].1.push(&mut self.rings, bits, id);
