@@ -6,7 +6,7 @@ use wharfage::{Network, QueChan, Wait};
 
 use crate::assert_is;
 use crate::rig::*;
-use crate::support::{MOMENT, PATIENCE, on_each_transport, pattern, woken_by};
+use crate::support::{MOMENT, PATIENCE, eventually, on_each_transport, pattern, woken_by};
 
 #[test]
 fn a_peer_may_start_after_its_first_use() {
@@ -147,9 +147,11 @@ fn a_server_forgets_all_but_the_last_clients_that_have_left() {
         assert_is!(server.peek(Filter::tag(1).from(peer), PATIENCE), Err(Error::Closed));
         assert!(server.address_of(peer).is_some());
     }
-    serve(&mut server);
     // Besides those, the one that was named and the one whose message waits.
-    assert_eq!(server.peers().count(), 256 + 2);
+    eventually("the last links have ended", || {
+        serve(&mut server);
+        server.peers().count() == 256 + 2
+    });
     assert!(server.address_of(kept).is_some() && server.address_of(first).is_none());
     assert_is!(server.send(first, b"", PATIENCE), Err(Error::Closed));
     assert_eq!(server.receive_claimed(claim, &mut [0; 5]).unwrap().len, 5);
