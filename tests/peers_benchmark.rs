@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "the benchmark's `main` uses the rest")]
 
+#[path = "support/cargo.rs"]
+mod cargo;
 #[path = "../benches/peers/limits.rs"]
 mod limits;
 #[path = "../benches/peers/perftest.rs"]

@@ -14,12 +14,13 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use crate::Result;
 
 const ROUND_TIME: Duration = Duration::from_millis(30);
+const PAGE: usize = 4096;
 const RING_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Limit {
     CacheLine,
-    /// Each message is stored in a ring, and published by itself.
+    /// Messages are stored in a ring, and loaded from it.
     Ring(usize),
     /// One core copies into a ring, and the other out of it.
     Pipeline(usize),
@@ -95,26 +96,22 @@ fn seconds_each(mut round: impl FnMut(u64) -> Result<Duration>) -> Result<f64> {
     Ok(times[1].as_secs_f64() / count as f64)
 }
 
-/// Passes slots from one core to the other. Each looks at the other's position only when it must.
+/// Passes slots from one core to the other, which hears of them an eighth of the ring at a time.
 fn ring<T: Sync>(slots: &[T], visit: impl Fn(usize, &T, u64) + Sync) -> Result<f64> {
-    seconds_each(|count| {
+    let runs = Vec::from_iter(slots.chunks(slots.len().div_ceil(8)));
+    let seconds = seconds_each(|count| {
         let positions = [Line::default(), Line::default()];
         on_both(|side| {
-            let (lead, mut end) = (if side == 0 { slots.len() as u64 } else { 0 }, 0);
-            for (number, slot) in (0..count).zip(slots.iter().cycle()) {
-                while number == end {
-                    end = positions[1 - side].0.load(Acquire) + lead;
-                    // Polling in lockstep would take the line away at every message.
-                    if end - number < slots.len() as u64 / 8 {
-                        (0..64).for_each(|_| std::hint::spin_loop());
-                    }
-                }
-                visit(side, slot, number);
+            let lead = if side == 0 { runs.len() as u64 } else { 0 };
+            for (number, run) in (0..count).zip(runs.iter().cycle()) {
+                while number == positions[1 - side].0.load(Acquire) + lead {}
+                run.iter().for_each(|slot| visit(side, slot, number));
                 positions[side].0.store(number + 1, Release);
             }
             Ok(())
         })
-    })
+    });
+    Ok(seconds? / runs[0].len() as f64)
 }
 
 fn word_ring<const WORDS: usize>() -> Result<f64> {
@@ -127,12 +124,36 @@ fn word_ring<const WORDS: usize>() -> Result<f64> {
 }
 
 fn buffers(count: usize, size: usize) -> Vec<Mutex<Vec<u8>>> {
-    (0..count).map(|_| Mutex::new(vec![1; size])).collect()
+    (0..count).map(|_| Mutex::new(vec![1; size + PAGE])).collect()
 }
 
+/// Copies between the buffers' first page boundaries, where `memcpy` is fastest.
 fn copy(from: &Mutex<Vec<u8>>, to: &Mutex<Vec<u8>>) {
-    let [from, mut to] = [from, to].map(|it| it.lock().expect("no holder panics"));
-    black_box(&mut to).copy_from_slice(&from);
+    let [mut from, mut to] = [from, to].map(|it| it.lock().expect("no holder panics"));
+    let [from, to] = [&mut from, &mut to].map(|bytes| {
+        let (start, len) = (bytes.as_ptr().align_offset(PAGE), bytes.len() - PAGE);
+        &mut bytes[start..][..len]
+    });
+    #[cfg(target_arch = "x86_64")]
+    if from.len() >= 16 << 20 {
+        return stream(from, black_box(to));
+    }
+    black_box(to).copy_from_slice(from);
+}
+
+/// Copies whole pages past the caches, which some processors do faster than in `memcpy`.
+#[cfg(target_arch = "x86_64")]
+fn stream(from: &[u8], to: &mut [u8]) {
+    use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    assert!(to.as_ptr().addr().is_multiple_of(PAGE) && to.len().is_multiple_of(PAGE));
+    // SAFETY: each pointer is to 16 bytes, the targets are aligned, and the fence precedes any
+    // other use of them.
+    unsafe {
+        for (from, to) in from.chunks_exact(16).zip(to.chunks_exact_mut(16)) {
+            _mm_stream_si128(to.as_mut_ptr().cast(), _mm_loadu_si128(from.as_ptr().cast()));
+        }
+        _mm_sfence();
+    }
 }
 
 fn copying(cores: usize, size: usize) -> Result<f64> {
@@ -145,7 +166,7 @@ fn copying(cores: usize, size: usize) -> Result<f64> {
     })
 }
 
-/// Moves exactly `len` bytes, spinning on a socket that does not block.
+/// Moves exactly `len` bytes, spinning if the socket does not block.
 fn spin_for(len: usize, mut call: impl FnMut(usize) -> io::Result<usize>) -> io::Result<()> {
     let mut done = 0;
     while done < len {
@@ -164,7 +185,7 @@ fn socket(size: usize, answers: bool) -> Result<f64> {
     let sockets = [TcpStream::connect(listener.local_addr()?)?, listener.accept()?.0];
     for socket in &sockets {
         socket.set_nodelay(true)?;
-        socket.set_nonblocking(true)?;
+        socket.set_nonblocking(answers)?;
     }
     let buffers = buffers(2, size.max(64 << 10));
     seconds_each(|count| {

@@ -1,5 +1,8 @@
 //! Times wharfage, its peers and the machine's limits in turn: `cargo bench --bench peers`.
 
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/support/cargo.rs"]
+mod cargo;
 mod limits;
 mod perftest;
 mod programs;
@@ -151,7 +154,12 @@ fn run(arguments: &Arguments) -> Result {
     let has_time = || start.elapsed().as_secs_f64() < arguments.minutes * 60.0;
     for round in 0..arguments.rounds {
         tournament.runs.clear();
-        for row in rows.iter().filter(|row| round < row.max_rounds).take_while(|_| has_time()) {
+        for row in rows.iter().take_while(|_| has_time()) {
+            let needs_more =
+                || row.max_rounds > 1 && Report::new(&rows, &tournament.samples).has_gap(row);
+            if round >= row.max_rounds && !needs_more() {
+                continue;
+            }
             eprintln!("{:>4} s  round {}  {}", start.elapsed().as_secs(), round + 1, row.name);
             tournament.play(row, first + round)?;
         }

@@ -6,8 +6,8 @@ set multiplot layout 1,2
 set logscale xy
 set grid linecolor "#dddddd" linetype 1
 set xlabel "Bytes in a tagged message"
-set xtics ("8" 8, "128" 128, "2 Ki" 2048, "32 Ki" 32768, "512 Ki" 524288, "8 Mi" 8388608)
-set xrange [6:11e6]
+set xtics ("8" 8, "64" 64, "512" 512, "4K" 2**12, "32K" 2**15, "256K" 2**18, "2M" 2**21, "16M" 2**24)
+set xrange [6:22e6]
 set format y "%g"
 set key top left reverse Left
 

@@ -11,7 +11,7 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 use serde_json::{Value, json};
 
 use crate::limits::{self, Limit};
-use crate::{Result, perftest};
+use crate::{Result, cargo, perftest};
 
 const PERFTEST_PORT: u16 = 13337;
 
@@ -52,12 +52,11 @@ fn has_gpu() -> bool {
     Path::new("/dev/nvidiactl").exists()
 }
 
-fn build(bench: &str) -> Result<PathBuf> {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit());
-    cargo.args(["bench", "-q", "--no-run", "--message-format=json-render-diagnostics"]);
-    cargo.args(["--bench", bench]).args((bench == "gpu").then_some("--features=cuda"));
-    let messages = succeeded(cargo.output()?)?;
+fn build(bench: &str, target: &Path) -> Result<PathBuf> {
+    eprintln!("building {bench}");
+    let messages = cargo::build(target, &["--profile=bench", "--bench", bench], |cargo| {
+        cargo.args((bench == "gpu").then_some("--features=cuda"));
+    });
     let executable = messages.lines().rev().find_map(|line| {
         serde_json::from_str::<Value>(line).ok()?["executable"].as_str().map(PathBuf::from)
     });
@@ -105,7 +104,7 @@ impl Runner {
                 && !benches.contains_key(name)
                 && (name != "gpu" || has_gpu())
             {
-                benches.insert(name, build(name)?);
+                benches.insert(name, build(name, peers.parent().ok_or("no target folder")?)?);
             }
         }
         Ok(Self { peers: peers.into(), benches, is_isolated: isolate()? })
@@ -154,8 +153,9 @@ impl Runner {
     fn perftest(&self, settings: &str, arguments: &str) -> Result<Value> {
         let (program, [first, second]) =
             (self.installed("conda/bin/ucx_perftest")?, limits::cores()?);
-        let side = |core, arguments: &str| {
-            bounded(20, &program, settings, &format!("-p {PERFTEST_PORT} -c {core} {arguments}"))
+        let side = |core, server: &str| {
+            let arguments = format!("{server} -p {PERFTEST_PORT} -c {core} -f -v {arguments}");
+            bounded(20, &program, settings, &arguments)
         };
         let mut server = side(first, "").stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let listening = format!(":{PERFTEST_PORT:04X} 00000000:0000 0A");
@@ -164,7 +164,7 @@ impl Runner {
         {
             std::thread::sleep(Duration::from_millis(2));
         }
-        let output = side(second, &format!("127.0.0.1 -f -v {arguments}")).output();
+        let output = side(second, "127.0.0.1").output();
         if server.try_wait()?.is_none() {
             kill_process(Pid::from_child(&server), Signal::TERM)?;
             server.wait()?;

@@ -64,15 +64,15 @@ impl<'a> Outcome<'a> {
 
     fn verdict(&self) -> String {
         let (goal, score) = (|it: f64| (it * 100.0).round() / 100.0, self.score());
-        let shown = score.map_or("not measured".into(), |score| score.to_string());
+        let shown = score.map_or(String::new(), |score| format!("; is {score}"));
         let (target, miss) = match self.row.target {
             Target::None | Target::AtMost(_) => return String::new(),
             Target::OverPeer(least) => (format!("{}x", goal(least)), least),
-            Target::OfLimit(least) => (format!("{least} of the limit; is {shown}"), least),
-            Target::AboveLimit(most) => (format!("{most} ns more; is {shown}"), most),
+            Target::OfLimit(least) => (format!("{least} of the limit{shown}"), least),
+            Target::AboveLimit(most) => (format!("{most} ns more{shown}"), most),
         };
         match (self.is_met().zip(score), self.row.target) {
-            (None, _) => target,
+            (None, _) => format!("{target}: no pair"),
             (Some((true, _)), _) => format!("{target}: met"),
             (Some((_, score)), Target::AboveLimit(_)) => {
                 format!("{target}: **missed by {:.1} ns**", score.median - miss)
@@ -155,6 +155,13 @@ impl<'a> Report<'a> {
         Some(if errors.iter().all(|it| it.starts_with("missing")) { "missing" } else { "failed" })
     }
 
+    /// Whether a side has run well, but never within the commoner state.
+    pub fn has_gap(&self, row: &Row) -> bool {
+        let standings = row.standings(self.samples, self.states[0]);
+        row.entrants()
+            .any(|it| standings.best(it.side).is_none() && self.absence(row, it.side).is_none())
+    }
+
     fn peers_line(&self, outcome: &Outcome) -> String {
         let row = outcome.row;
         let figure = |side| match outcome.standings.best(side) {
@@ -184,23 +191,24 @@ impl<'a> Report<'a> {
     }
 
     fn peers_table(&self, state: State) -> String {
-        let lines: String = (self.rows.iter().filter(|row| row.place == Place::Peers))
-            .map(|row| self.outcome(row, state))
-            .filter(|outcome| {
-                let is_absent = |side| self.absence(outcome.row, side).is_some();
-                let lacks_peers = outcome.row.peers.iter().all(|it| is_absent(it.side));
-                outcome.score().is_some()
-                    || state == self.states[0] && is_absent(OURS)
-                    || lacks_peers && !outcome.row.peers.is_empty() && outcome.ours().is_some()
-            })
-            .map(|outcome| self.peers_line(&outcome))
-            .collect();
+        // A row that has a pair in neither state is shown once, with what it has.
+        let is_shown = |row| {
+            let is_paired = |state| {
+                let outcome = self.outcome(row, state);
+                outcome.ratio_to(outcome.peer()).or(outcome.ratio_to(outcome.limit())).is_some()
+            };
+            let was_run = self.samples_of(row, OURS).next().is_some();
+            is_paired(state) || was_run && state == self.states[0] && !is_paired(self.states[1])
+        };
+        let rows = self.rows.iter().filter(|row| row.place == Place::Peers && is_shown(row));
+        let lines: String = rows.map(|row| self.peers_line(&self.outcome(row, state))).collect();
         let probes = self.samples.iter().filter(|it| it.state() == Some(state));
         let Some(line) = Spread::of(probes.map(|it| it.line_ns[0])).filter(|_| !lines.is_empty())
         else {
             return String::new();
         };
-        let head = table_head(&["Work", "Row", OURS, "Peers", "Limit", "Ratio", "Target"]);
+        let head =
+            table_head(&["Work", "Row", OURS, "Peers", "Limit or reference", "Ratio", "Target"]);
         let (name, line) = (state.name(), three_digits(line.median));
         format!("\n### Beside the peers: the {name} state, {line} ns a cache line\n\n{head}{lines}")
     }
@@ -268,7 +276,8 @@ impl<'a> Report<'a> {
 
     /// Whether a run of ours went wrong, as opposed to lacking something.
     pub fn has_failure(&self) -> bool {
-        let mut ours = self.samples.iter().filter(|it| [OURS, BORROWED].contains(&&*it.side));
+        let sides = self.rows.iter().flat_map(|row| [(row, OURS), (row, BORROWED)]);
+        let mut ours = sides.flat_map(|(row, side)| self.samples_of(row, side));
         ours.any(|sample| sample.value.as_ref().is_err_and(|it| !it.starts_with("missing")))
     }
 

@@ -95,18 +95,30 @@ pub fn matching(case: &'static str, entries: usize) -> Vec<Entrant> {
     [ucx.entrants(entries, &pointer), libfabric(case, entries, &pointer, false)].concat()
 }
 
-pub fn stream(size: usize) -> Vec<Entrant> {
-    let copying = ucx_on_one_host(Some("stream_bw"), None, size, Unit::Rate);
-    // Like our reader, this receive lends the bytes where they are.
-    let mut lending = ucx_on_one_host(Some("stream_bw -r recv_data"), None, size, Unit::Rate);
-    lending.iter_mut().for_each(|entrant| entrant.setting += ", in place");
-    [copying, lending].concat()
+/// With `lends`, also the receive that leaves the bytes where they are, as our reader does.
+pub fn stream(size: usize, lends: bool) -> Vec<Entrant> {
+    let (tunings, nanoseconds) = (if size <= 2048 { &SMALL[..2] } else { LARGE }, 400 + size / 8);
+    let entrants = |test| {
+        Ucx { perftest: Some(test), driver: None, tunings, nanoseconds }
+            .entrants(size, Unit::Rate.key())
+    };
+    let lending = entrants("stream_bw -r recv_data").into_iter().filter(|_| lends);
+    let lending = lending.map(|it| Entrant { setting: it.setting + ", in place", ..it });
+    entrants("stream_bw").into_iter().chain(lending).collect()
 }
 
+/// Over shared memory, `ucp_get` asks the other process for the bytes, or the kernel with `cma`.
+/// Only the transport layer beneath it copies them itself, so that runs too.
 pub fn one_sided(reads: bool, size: usize) -> Vec<Entrant> {
-    let (perftest, driver) = if reads { ("ucp_get -O 64", "get") } else { ("ucp_put_bw", "put") };
-    let (perftest, driver, nanoseconds) = (Some(perftest), Some(driver), 80 + size / 30);
-    Ucx { perftest, driver, tunings: &[PLAIN], nanoseconds }.entrants(size, Unit::Rate.key())
+    let (perftest, driver, transport) = match reads {
+        true => ("ucp_get -O 64", "get", "get_bw -D bcopy -x posix -d memory"),
+        false => ("ucp_put_bw", "put", "put_bw -D short -x posix -d memory"),
+    };
+    let tunings = if reads && size > 8 { &LARGE[..3] } else { &[PLAIN] };
+    let nanoseconds = 80 + size / 15;
+    let ucp = Ucx { perftest: Some(perftest), driver: Some(driver), tunings, nanoseconds };
+    let uct = Ucx { perftest: Some(transport), driver: None, tunings: &[("UCT", "")], ..ucp };
+    [ucp, uct].map(|ucx| ucx.entrants(size, Unit::Rate.key())).concat()
 }
 
 pub fn tcp(test: &'static str, size: usize, unit: Unit) -> Vec<Entrant> {

@@ -103,6 +103,7 @@ pub struct Row {
     pub limit: Option<Entrant>,
     pub target: Target,
     pub place: Place,
+    /// Unless it is 1, the row goes on while a side has no figure in the commoner state.
     pub max_rounds: u64,
 }
 

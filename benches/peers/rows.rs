@@ -90,9 +90,10 @@ fn queue_and_ring() -> Vec<Row> {
             .against(rivals::iceoryx2("queue_bw", Rate))
             .limit(Limit::Ring(64))
     };
-    let ring = |name, work, size| {
-        Row::transfer(name, work, Unit::rate_of(size), &format!("ring_bw --size {size}"))
-            .against(rivals::stream(size))
+    let ring = |name, work, size, reads_all: bool| {
+        let reading = if reads_all { "--read-all" } else { "" };
+        Row::transfer(name, work, Unit::rate_of(size), &format!("ring_bw --size {size} {reading}"))
+            .against(rivals::stream(size, !reads_all))
     };
     vec![
         queue("queue_64", "QueChan, 64 B", "queue_bw").target(OverPeer(2.0)),
@@ -102,8 +103,9 @@ fn queue_and_ring() -> Vec<Row> {
             .against(rivals::iceoryx2("queue_lat", Nanoseconds))
             .limit(Limit::CacheLine)
             .target(OverPeer(2.0)),
-        ring("ring_64", "Byte ring, 64 B", 64).limit(Limit::Ring(64)).target(OverPeer(2.0)),
-        ring("ring_64k", "Byte ring, 64 KiB", 64 * KIB)
+        ring("ring_64", "Byte ring, 64 B", 64, false).limit(Limit::Ring(64)).target(OverPeer(2.0)),
+        ring("ring_64k", "Byte ring, 64 KiB", 64 * KIB, false).target(OverPeer(1.0)),
+        ring("ring_64k_read", "Byte ring, 64 KiB, all read", 64 * KIB, true)
             .limit(Limit::Pipeline(64 * KIB))
             .target(OverPeer(1.0)),
     ]
@@ -169,7 +171,7 @@ fn packets() -> Vec<Row> {
             Row { limit, ..Row::new(name, work, Rate, ours) }.against(peer)
         };
     let (libpcap, recvmmsg) = (Some(("libpcap", "libpcap")), Some(("recvmmsg", "recvmmsg")));
-    let (generator, af_xdp) = (Some(("sender", "generator")), Some(("AF_XDP", "af_xdp")));
+    let (generator, af_xdp) = (Some(("XDP drop", "generator")), Some(("AF_XDP", "af_xdp")));
     vec![
         row(
             "pcap",
@@ -181,6 +183,8 @@ fn packets() -> Vec<Row> {
         .target(OverPeer(3.0)),
         row("pcap_ng", "Capture, as pcapng", "pcapng", libpcap, None),
         row("pcap_ipv6", "Capture, IPv6 in a VLAN", "ipv6_vlan", libpcap, None),
+        row("pcap_gzip", "Capture, gzip", "gzip", None, Some(("inflating", "inflate"))),
+        row("pcap_ingest", "Capture, through `ingest`", "ingest", libpcap, None),
         row(
             "pcap_rules",
             "Capture, 10,000 rules",
@@ -224,7 +228,7 @@ fn overhead() -> Vec<Row> {
         let ours = bench("transfer", "--overhead", &format!("/results/{index}/safe_ns"));
         let limit = Some(ours.beside("C call", &format!("/results/{index}/raw_ns")));
         let row = Row::new(&format!("safe_{name}"), &format!("Safe {work}"), Nanoseconds, ours);
-        Row { limit, max_rounds: 3, ..row }.target(AboveLimit(2.0))
+        Row { limit, ..row }.target(AboveLimit(2.0))
     };
     calls.into_iter().enumerate().map(row).collect()
 }
@@ -235,7 +239,7 @@ pub const BORROWED: &str = "borrowed";
 fn plot() -> Vec<Row> {
     let mut rows = Vec::new();
     for (test, panel) in [("tag_bw", "rate"), ("tag_lat", "latency")] {
-        for size in (3..=23).step_by(2).map(|power| 1 << power) {
+        for size in (3..=24).step_by(3).map(|power| 1 << power) {
             let unit = if test == "tag_lat" { Nanoseconds } else { Unit::Bytes(size) };
             let name = format!("plot_{panel}_{size}");
             let ours = |buffers| {

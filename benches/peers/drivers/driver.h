@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 enum { ADDRESS_BYTES = 4096, MAX_WINDOW = 64, WINDOW_BYTES = 384 << 10, ROUNDS = 3, BURST = 64 };
+enum { HUGE_PAGE = 2 << 20 };
 static const double ROUND_SECONDS = 0.06;
 static const uint64_t TAG = 0x7edcba9876543210;
 
@@ -102,7 +103,7 @@ static void start_pair(void) {
     connect_to(own, shared->addresses[!leads]);
     window = WINDOW_BYTES / size;
     window = window < 2 ? 2 : window > MAX_WINDOW ? MAX_WINDOW : window;
-    buffers = allocate(own, window * size);
+    buffers = allocate(own, (window * size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE);
     memset(buffers, 1, window * size);
 }
 

@@ -9,7 +9,7 @@
 
 #define CHECK(call) require((call) >= 0, #call " failed")
 
-enum { HUGE_PAGE = 2 << 20, MAX_POSTED = 16384 };
+enum { MAX_POSTED = 16384 };
 
 struct endpoint {
     struct fid_ep *handle;
@@ -56,7 +56,6 @@ static void close_endpoint(struct endpoint *endpoint) { CHECK(fi_close(&endpoint
 // Huge pages make process_vm_readv several times faster.
 static uint8_t *allocate(struct endpoint *endpoint, size_t len) {
     (void)endpoint;
-    len = (len + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
     uint8_t *bytes = aligned_alloc(HUGE_PAGE, len);
     require(bytes, "out of memory");
     madvise(bytes, len, MADV_HUGEPAGE);

@@ -2,7 +2,7 @@
 
 use wharfage::Jetty;
 use wharfage::urma::{
-    Access, Batch, Buffer, BufferPool, Context, Piece, QueueConfig, Region, RemoteJetty,
+    Access, Batch, Buffer, BufferPool, Context, Piece, QueueOptions, Region, RemoteJetty,
     RemoteSegment, Request, Segment,
 };
 
@@ -54,7 +54,7 @@ impl Inlet for Receiving {
 
     fn receive(&mut self, plan: &mut Plan, count: u64) -> Result {
         (0..count).try_for_each(|_| {
-            let done = self.jetty.wait_receive(PATIENCE)?.ok()?;
+            let done = self.jetty.wait_receive(PATIENCE)?.into_result()?;
             let mut buffer = done.buffers.into_first().ok_or("a receive has no buffer")?;
             plan.check([&*buffer].into_iter(), buffer.len())?;
             buffer.set_len(self.capacity)?;
@@ -71,7 +71,7 @@ struct Sending {
 
 impl Sending {
     fn reap(&mut self) -> Result {
-        self.free.extend(self.jetty.wait_send(PATIENCE)?.ok()?.buffers.into_first());
+        self.free.extend(self.jetty.wait_send(PATIENCE)?.into_result()?.buffers.into_first());
         Ok(())
     }
 }
@@ -150,7 +150,7 @@ pub fn import(job: Job, context: &Context, address: &str) -> Result<Box<dyn Outl
         remote: context.import_segment(&remote.parse()?)?,
         reads,
         max_single: slice_len(job).min(if reads { limits.max_read } else { limits.max_write }),
-        max_in_flight: QueueConfig::new(context).send_depth.min(MAX_IN_FLIGHT),
+        max_in_flight: QueueOptions::new(context).send_depth.min(MAX_IN_FLIGHT),
         has_had_largest: false,
         batch: Vec::new(),
     }))
