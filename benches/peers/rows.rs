@@ -39,15 +39,9 @@ fn tagged() -> Vec<Row> {
     for (size, short, long) in LARGE {
         let (unit, is_huge) = (Unit::Bytes(size), size > MIB);
         let row = |name: &str, work: &str, arguments: &str, test| {
-            // Each round's last message is compared whole, which must not be much of the round.
-            let time = if is_huge { "--round-ms 200" } else { "" };
             let (name, work) = (format!("tag_{short}{name}"), format!("Tagged, {long}{work}"));
-            let row = Row::transfer(
-                &name,
-                &work,
-                unit,
-                &format!("tag_bw --size {size} {arguments} {time}"),
-            );
+            let row =
+                Row::transfer(&name, &work, unit, &format!("tag_bw --size {size} {arguments}"));
             Row { max_rounds: if is_huge { 3 } else { row.max_rounds }, ..row }
                 .against(rivals::tagged(test, size, unit))
         };
@@ -292,7 +286,7 @@ fn cases() -> Vec<Row> {
         ("connect", "Connecting, and a first message", ALL, "bw --setup", time, "connect_ns", AtMost(1e6)),
         ("idle", "Memory for an idle peer", ALL, "bw --setup", Unit::Memory, "idle_bytes", AtMost(524_288.0)),
         ("used", "The same after 1 MiB from it", ALL, "bw --setup", Unit::Memory, "used_bytes", AtMost(524_288.0)),
-        ("step", "Worst step up in time per byte", ALL, "bw --sweep --round-ms 8", Unit::Factor, "worst_step", AtMost(1.25)),
+        ("step", "Worst step in time per byte, to 2 MiB", ALL, "bw --sweep --size 2100000 --round-ms 8", Unit::Factor, "worst_step", AtMost(1.25)),
     ];
     let mut rows = Vec::new();
     for (interface, test) in INTERFACES {

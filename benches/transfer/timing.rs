@@ -86,7 +86,9 @@ pub fn measure(job: Job, timing: Timing, session: &mut Session) -> Result<Value>
         true => (Plan::step(job), Plan::mean_size(job)),
         false => (job.batch as u64, job.size as f64),
     };
-    let count = leader.count_for(time, step)?;
+    // The plain loops compare each round's last message whole, which must not be much of it.
+    let least = if job.is_varied() { 1 } else { ((2 << 30) / job.size.max(1) as u64).clamp(1, 32) };
+    let count = leader.count_for(time, step)?.max(least.next_multiple_of(step));
     let mut result = job.to_json();
     let mut trips = Vec::new();
     if job.test.is_latency() {
