@@ -36,6 +36,8 @@ pub(super) struct Offers {
     slots: Vec<Option<Open>>,
     free_slots: Vec<u16>,
     next_serial: u64,
+    /// The bytes that have been copied for the open ones.
+    pub copied: usize,
     /// How many receipts have been read.
     seen: u64,
     settled: VecDeque<Settled>,
@@ -86,6 +88,7 @@ impl Offers {
             sources[usize::from(slot)] = Some((buffer.view(), only.offset, only.len));
         }
         let helps = helped.is_some();
+        self.copied += source.copied();
         self.slots[usize::from(slot)] = Some(Open { serial, source, helps });
         self.next_serial += 1;
         if outlet.protocol.fetches_ahead() {
@@ -100,6 +103,7 @@ impl Offers {
             return;
         };
         self.free_slots.push(slot);
+        self.copied -= open.source.copied();
         if open.helps {
             lock(&outlet.shared.helper).sources[usize::from(slot)] = None;
         }

@@ -7,6 +7,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::buffer::Spares;
@@ -22,7 +23,7 @@ use super::receipts::{FEEDBACK_SIZE, HEAD_WORD};
 use super::wire::Wire;
 use super::{Error, Poller, Result, Waiter};
 use crate::sync::{BiasedLock, Owner, Wait};
-use crate::urma::{Access, Jetty, QueueConfig};
+use crate::urma::{Access, Jetty, QueueConfig, RemoteSegment};
 
 /// How long calls that do not wait rely on WRITEs for news, before they use the socket.
 pub(super) const TRUST_IN_WRITES: Duration = Duration::from_millis(1);
@@ -109,7 +110,8 @@ impl OutletDraft {
             outbox: BiasedLock::owned(outbox),
             max_write: context.limits().max_write.min(1 << 30),
             feedback: self.feedback,
-            is_in_place: false,
+            mapped_lane: None,
+            confirmed: 0,
             hinted: 0,
             hinted_at: None,
             stuck: None,
@@ -134,8 +136,10 @@ pub(crate) struct Outlet {
     pub(super) max_write: usize,
     /// Where the receiver reports.
     pub(super) feedback: Lendable,
-    /// Whether the mirror is the lane itself.
-    pub(super) is_in_place: bool,
+    /// The lane, if it has taken the mirror's place.
+    mapped_lane: Option<RemoteSegment>,
+    /// Up to where the lane is known to have what was sent.
+    confirmed: u64,
     /// The last position left in the lane's wanted word, and when.
     hinted: u64,
     hinted_at: Option<Instant>,
@@ -156,9 +160,13 @@ impl Outlet {
     pub(super) fn build_in_place(&mut self, wait: Wait) {
         let import = crate::sync::lock(&self.shared.helper).lane.clone();
         if let Some(lane) = await_mapping(wait, || Lendable::writable(&import)) {
-            (self.mirror, self.is_in_place) = (lane.anywhere(), true);
+            (self.mirror, self.mapped_lane) = (lane.anywhere(), Some(import));
             self.outbox.with(|outbox| outbox.store_into(self.mirror.clone()));
         }
+    }
+
+    pub(super) fn is_in_place(&self) -> bool {
+        self.mapped_lane.is_some()
     }
 
     #[inline(always)]
@@ -260,12 +268,22 @@ impl Outlet {
     /// Up to where the lane is known to have what was sent. Fails once the link has.
     pub fn landed(&mut self) -> Result<u64> {
         let landed = self.outbox.with(|outbox| outbox.progress().map(|_| outbox.landed()))?;
-        Ok(landed.max(self.head()))
+        Ok(self.confirm(landed))
+    }
+
+    /// Unlike a WRITE, a store succeeds even in a lane that its receiver has given up.
+    fn confirm(&mut self, landed: u64) -> u64 {
+        let is_there = |lane: &RemoteSegment| matches!(lane.mapping(), Poll::Ready(Some(_)));
+        if self.mapped_lane.as_ref().is_none_or(is_there) {
+            self.confirmed = landed;
+        }
+        self.confirmed.max(self.head())
     }
 
     /// What [`landed`](Self::landed) last knew, also after a failure.
     pub fn landed_before(&mut self) -> u64 {
-        self.outbox.with(|outbox| outbox.landed()).max(self.head())
+        let landed = self.outbox.with(|outbox| outbox.landed());
+        self.confirm(landed)
     }
 
     /// Makes sure that [`landed`](Self::landed) will come to cover all that has been sent.

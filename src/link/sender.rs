@@ -42,7 +42,7 @@ impl Sender {
             return Err(Error::Protocol("a lane without frames"));
         }
         // A queue's receiver takes runs of frames with plain headers.
-        let wipes = outlet.is_in_place && outlet.protocol == Protocol::Tagged;
+        let wipes = outlet.is_in_place() && outlet.protocol == Protocol::Tagged;
         Ok(Self {
             wipe: if wipes { WIPE } else { 0 },
             clean_from: if wipes { 0 } else { u64::MAX },
@@ -387,7 +387,7 @@ impl Sender {
         if let Err(error) = self.make_room_for_offer(note.len(), most, wait) {
             return Err((error, parts));
         }
-        let (source, extents) = Source::new(parts, ranges, most, &self.outlet)?;
+        let (source, extents) = Source::new(parts, ranges, most, self.offers.copied, &self.outlet)?;
         let len = offer::body_len(note.len(), extents.count());
         let frame = self.tail..self.tail + frame_size(len) as u64;
         let offer = self.offers.open(&self.outlet, source, extents, frame);

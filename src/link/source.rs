@@ -10,9 +10,9 @@ use crate::urma::Access;
 
 /// Less of a vector than this is copied: registering and importing it would take longer.
 const MIN_REGISTERED: usize = 1 << 20;
-/// The same where the receiver maps a copy, and would have the kernel fetch a vector at a third of
-/// that speed. Beyond this, the memory for the copy weighs more.
-const MIN_REGISTERED_IF_MAPPED: usize = (64 << 20) + 1;
+/// A receiver that maps a copy reads it three times as fast as it has the kernel fetch a vector. So
+/// longer ones are copied too, while all open copies stay within this.
+const MOST_COPIED: usize = 32 << 20;
 
 pub(super) struct Source {
     parts: Parts,
@@ -22,11 +22,13 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// Describes `ranges` of the concatenation of `parts`, in `most` extents at most.
+    /// Describes `ranges` of the concatenation of `parts`, in `most` extents at most. The link's
+    /// other offers have `copied` so many bytes.
     pub fn new(
         parts: Parts,
         ranges: &[Range<usize>],
         most: usize,
+        copied: usize,
         outlet: &Outlet,
     ) -> Result<(Self, Extents), (Error, Parts)> {
         let context = outlet.poller.context();
@@ -43,7 +45,7 @@ impl Source {
             }
             return Ok((source, extents));
         }
-        match source.describe(ranges, most, outlet) {
+        match source.describe(ranges, most, copied, outlet) {
             Ok(extents) => Ok((source, extents)),
             Err(error) => Err((error, source.into_parts(true))),
         }
@@ -53,11 +55,13 @@ impl Source {
         &mut self,
         ranges: &[Range<usize>],
         most: usize,
+        copied: usize,
         outlet: &Outlet,
     ) -> Result<Extents> {
         let (context, drafts) = (outlet.poller.context(), &outlet.shared.drafts);
-        let is_mapped = outlet.is_in_place && !outlet.protocol.fetches_ahead();
-        let least = if is_mapped { MIN_REGISTERED_IF_MAPPED } else { MIN_REGISTERED };
+        let total = ranges.iter().map(Range::len).fold(copied, usize::saturating_add);
+        let copies_all =
+            outlet.is_in_place() && !outlet.protocol.fetches_ahead() && total <= MOST_COPIED;
         let (mut runs, mut used) =
             (Vec::<(usize, Range<usize>)>::new(), vec![0usize; self.parts.len()]);
         self.parts.select(ranges, |index, range| {
@@ -72,7 +76,7 @@ impl Source {
         // Registering costs by the length of the whole.
         let is_direct = |index: usize| match &self.parts[index] {
             Part::Shared(buffer) => buffer.segment_on(context, false).is_some(),
-            Part::Vec(vec) => used[index] >= least.max(vec.len() / 8),
+            Part::Vec(vec) => !copies_all && used[index] >= MIN_REGISTERED.max(vec.len() / 8),
         };
         let mut direct: Vec<bool> = (0..used.len()).map(is_direct).collect();
         // Runs that are copied lie side by side, and so make one extent.
@@ -106,6 +110,10 @@ impl Source {
         }
         self.copy = copy;
         Ok(extents)
+    }
+
+    pub fn copied(&self) -> usize {
+        self.copy.as_ref().map_or(0, |copy| copy.len())
     }
 
     /// The buffer that has all of it, if that is one of the library's.

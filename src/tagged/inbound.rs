@@ -82,6 +82,8 @@ impl Endpoint {
 
     #[cold]
     fn admit_callers(&mut self) -> bool {
+        // Their lanes have not been armed.
+        self.poller.nudge();
         for link in self.listener.as_ref().map(Listener::accept).unwrap_or_default() {
             if let Err(error) = self.admit(link) {
                 tracing::info!(%error, "dropped a link to a tagged endpoint");

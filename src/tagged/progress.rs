@@ -54,7 +54,15 @@ impl Endpoint {
 
     /// Takes all that has arrived.
     pub(super) fn settle(&mut self) {
-        while self.round(None) == Progress::Arrivals {}
+        loop {
+            let progress = self.round(None);
+            if progress != Progress::None {
+                self.poller.nudge();
+            }
+            if progress != Progress::Arrivals {
+                return;
+            }
+        }
     }
 
     /// Makes rounds until `look` has a result. It is told if the message that is `wanted` is next in

@@ -202,6 +202,18 @@ fn closing_delivers_what_was_sent_and_then_says_so() {
 }
 
 #[test]
+fn what_is_sent_after_the_receiver_has_closed_is_not_flushed() {
+    for _ in 0..50 {
+        let Two { mut a, b, to_b, .. } = Two::new();
+        drop(b);
+        assert_is!(
+            a.send(to_b, b"late", PATIENCE).and_then(|()| a.flush(PATIENCE)),
+            Err(Error::Closed)
+        );
+    }
+}
+
+#[test]
 fn peers_that_close_on_each_others_messages_do_not_wait() {
     let Two { mut a, mut b, to_b, from_a } = Two::new();
     a.send(to_b, &pattern(1, LARGE), PATIENCE).unwrap();

@@ -213,6 +213,35 @@ fn sleepers_are_woken() {
 }
 
 #[test]
+fn a_caller_that_is_admitted_after_arming_can_wake_the_loop() {
+    let (mut server, mut client) = (endpoint(), endpoint());
+    let peer = introduce(&mut client, &server);
+    client.connect(peer, PATIENCE).unwrap();
+    // The agent rings after it has answered, and that must not be what wakes the loop.
+    std::thread::sleep(MOMENT);
+    server.arm().unwrap();
+    assert_is!(server.peek(1, Wait::No), Err(Error::Empty));
+    client.send(peer.tag(1), b"", PATIENCE).unwrap();
+    let mut fds = [PollFd::from_borrowed_fd(server.wake_fd().unwrap(), PollFlags::IN)];
+    assert_eq!(poll(&mut fds, Some(&Timespec::try_from(PATIENCE).unwrap())), Ok(1));
+}
+
+#[test]
+fn posted_vectors_are_not_copied_without_bound() {
+    alone(|| {
+        let mut two = Two::new();
+        let shared_kib = || {
+            let status = std::fs::read_to_string("/proc/self/status").unwrap();
+            let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
+            line.split_whitespace().next().unwrap().parse::<usize>().unwrap()
+        };
+        (0..10).for_each(|_| _ = two.a.post_send(two.to_b, vec![1; 8 << 20], 0).unwrap());
+        assert!(shared_kib() < 40 << 10, "{} KiB", shared_kib());
+        (0..10).for_each(|_| assert!(receive(&mut two.b, Filter::untagged()) == vec![1; 8 << 20]));
+    });
+}
+
+#[test]
 fn an_event_loop_sleeps_on_the_descriptor() {
     at_each_size(|Two { a, b, to_b, .. }, size| {
         b.post_receive(1, vec![0; size], 0).unwrap();
