@@ -3,6 +3,8 @@
 use std::arch::asm;
 use std::ffi::c_void;
 
+use super::stream::{copy_streaming, is_beyond_cache};
+
 type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
 
 /// Up to here, a copy makes no call. `memmove` is up to half as fast on a stream of bytes that were
@@ -16,16 +18,26 @@ pub(crate) const SHORT_COPY: usize = 9 << 10;
 /// Both ranges must be mapped with the rights needed.
 #[inline(always)]
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for the ranges.
+    unsafe { if len <= SHORT_COPY { copy_short(from, to, len) } else { copy_long(from, to, len) } }
+}
+
+/// # Safety
+/// As for [`copy`].
+#[inline(never)]
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    let copy = if is_beyond_cache(len) { copy_streaming } else { memmove };
+    // SAFETY: the caller vouches for the ranges.
+    unsafe { copy(from, to, len) }
+}
+
+/// # Safety
+/// As for [`copy`].
+pub(super) unsafe fn memmove(from: *const u8, to: *mut u8, len: usize) {
     // The compiler assumes that a `memmove` it can see is free of races.
     static MEMMOVE: Memmove = libc::memmove;
     // SAFETY: the caller vouches for the ranges.
-    unsafe {
-        if len <= SHORT_COPY {
-            copy_short(from, to, len);
-        } else {
-            std::ptr::read_volatile(&MEMMOVE)(to.cast(), from.cast(), len);
-        }
-    }
+    unsafe { std::ptr::read_volatile(&MEMMOVE)(to.cast(), from.cast(), len) };
 }
 
 /// [`copy`] through registers.

@@ -1,35 +1,87 @@
 //! Copies that pass the cache by.
 
+use std::sync::LazyLock;
+
+#[cfg(target_arch = "x86_64")]
+const LINE: usize = 64;
+
+/// Whether the source and the destination of a copy of `len` bytes overflow the cache.
+#[inline]
+pub(super) fn is_beyond_cache(len: usize) -> bool {
+    const LEAST: usize = 2 << 20;
+    // The C library goes by the sum of a chip's caches, of which a core may reach only one.
+    static HALF_THE_CACHE: LazyLock<usize> = LazyLock::new(|| {
+        let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index3/size");
+        let kibibytes = size.ok().and_then(|size| size.trim().strip_suffix('K')?.parse().ok());
+        kibibytes.map_or(usize::MAX, |it: usize| it.saturating_mul(512)).min(16 << 20)
+    });
+    len > LEAST && len >= *HALF_THE_CACHE
+}
+
+/// Dropping it orders streamed stores with the others, which nothing else does.
+#[cfg(target_arch = "x86_64")]
+struct Fence;
+
+#[cfg(target_arch = "x86_64")]
+impl Drop for Fence {
+    fn drop(&mut self) {
+        // SAFETY: every x86-64 processor has it.
+        unsafe { std::arch::x86_64::_mm_sfence() };
+    }
+}
+
+/// # Safety
+/// As for [`copy`](super::copy). `to` and `len` must be whole lines, and a [`Fence`] must follow.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+unsafe fn stream_lines(from: *const u8, to: *mut u8, len: usize) {
+    for line in (0..len).step_by(LINE) {
+        // SAFETY: the caller vouches for the line.
+        unsafe {
+            std::arch::asm!(
+                ".irp at, 0, 16, 32, 48",
+                r"movups {r}, [{f} + \at]; movntps [{t} + \at], {r}",
+                ".endr",
+                f = in(reg) from.add(line), t = in(reg) to.add(line), r = out(xmm_reg) _,
+                options(nostack, preserves_flags),
+            )
+        };
+    }
+}
+
+/// [`copy`](super::copy) that does not fetch the lines at `to` first.
+///
+/// # Safety
+/// As for `copy`.
+#[cfg(target_arch = "x86_64")]
+pub(super) unsafe fn copy_streaming(from: *const u8, to: *mut u8, len: usize) {
+    let start = (to.addr().wrapping_neg() % LINE).min(len);
+    let end = len - (len - start) % LINE;
+    // It may be a strongly ordered WRITE.
+    drop(Fence);
+    // SAFETY: the parts are inside the ranges, and the middle one is whole lines.
+    unsafe {
+        super::copy_short(from, to, start);
+        stream_lines(from.add(start), to.add(start), end - start);
+        drop(Fence);
+        super::copy_short(from.add(end), to.add(end), len - end);
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) use super::copy::memmove as copy_streaming;
+
 /// Fills `into` with `slices`, which are that long together. Its lines are not fetched first, from
 /// memory or from another core.
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn stream<'a>(slices: impl IntoIterator<Item = &'a [u8]>, mut into: &mut [u8]) {
-    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-
-    const LINE: usize = 64;
-
-    /// Streamed bytes must not be used before this is dropped.
-    struct Fence;
-
-    impl Drop for Fence {
-        fn drop(&mut self) {
-            // SAFETY: every x86-64 processor has it.
-            unsafe { _mm_sfence() };
-        }
-    }
-
     /// `into` is aligned, unless it is less than a line.
     fn put(from: &[u8], into: &mut [u8], _: &Fence) {
-        let ((lines, tail), (into, into_tail)) = (from.as_chunks(), into.as_chunks_mut());
-        for (from, into) in std::iter::zip::<&[[u8; LINE]], &mut [[u8; LINE]]>(lines, into) {
-            let (from, into) =
-                (from.as_ptr().cast::<__m128i>(), into.as_mut_ptr().cast::<__m128i>());
-            // SAFETY: both are a line long, `into` is aligned, and the fence precedes its next use.
-            (0..4).for_each(|at| unsafe {
-                _mm_stream_si128(into.add(at), _mm_loadu_si128(from.add(at)))
-            });
-        }
-        into_tail.copy_from_slice(tail);
+        let whole = from.len() / LINE * LINE;
+        let (into, into_tail) = into.split_at_mut(whole);
+        // SAFETY: both have that length, `into` is aligned, and the fence precedes its next use.
+        unsafe { stream_lines(from.as_ptr(), into.as_mut_ptr(), whole) };
+        into_tail.copy_from_slice(&from[whole..]);
     }
 
     // A line that several slices share is put together first.
@@ -83,6 +135,12 @@ mod tests {
                 let (mut into, mut expected) = (vec![0xff; 400], vec![0xff; 400]);
                 expected[start..][..len].copy_from_slice(&from[3..][..len]);
                 super::stream(from[3..][..len].chunks(slice_len), &mut into[start..][..len]);
+                assert_eq!(into, expected);
+                into.fill(0xff);
+                // SAFETY: both ranges are inside their vectors.
+                unsafe {
+                    super::copy_streaming(from[3..].as_ptr(), into[start..].as_mut_ptr(), len)
+                };
                 assert_eq!(into, expected);
             }
         }
