@@ -113,7 +113,7 @@ impl Completion {
     }
 
     /// Like [`check`](Self::check), but passes the completion on, or else its buffers.
-    #[inline]
+    #[inline(always)]
     pub fn into_result(self) -> Result<Self, Refused> {
         match self.check() {
             Ok(()) => Ok(self),

@@ -111,28 +111,50 @@ impl InFlight {
     #[inline(always)]
     pub fn push(&mut self, request: &Work<'_>, len: usize) {
         let number = self.posted + 1;
-        self.targets.stamp(number);
-        if request.remote.is_some() {
-            self.remotes.stamp(number);
-        }
-        match request.local {
-            Local::Inline(_) | Local::Buffers => {}
-            Local::Range(_) => self.segments.stamp(number),
-            Local::Ranges(ranges) => {
-                for range in ranges {
-                    self.segments.select(&range.segment.0.handle);
-                    self.segments.stamp(number);
-                }
+        self.prepare(request, len);
+        if let Local::Ranges(ranges) = request.local {
+            for range in ranges {
+                self.segments.select(&range.segment.0.handle);
+                self.segments.selected().stamp(number);
             }
         }
-        if request.signalled {
+        self.confirm(number, request.signalled);
+    }
+
+    /// The part of [`push`](Self::push) that may come before the request starts.
+    #[inline(always)]
+    pub fn prepare(&mut self, request: &Work<'_>, len: usize) {
+        let number = self.posted + 1;
+        let slot = self.requests.as_mut_ptr().wrapping_add(self.index(number));
+        self.stamp(request.local, request.remote.is_some(), number);
+        // SAFETY: the length is a power of two, so the index is below it.
+        unsafe {
+            *slot = Posted { tag: request.tag, len: len as u32, operation: request.operation }
+        };
+    }
+
+    /// Keeps the selected handles that a request names until request `number` is retired.
+    #[inline(always)]
+    pub fn stamp(&self, local: Local<'_>, has_remote: bool, number: u64) {
+        // Where loads may not pass stores, as on many virtual machines, these are best made first.
+        let [target, remote, segment] =
+            [self.targets.selected(), self.remotes.selected(), self.segments.selected()];
+        target.stamp(number);
+        if has_remote {
+            remote.stamp(number);
+        }
+        if let Local::Range(_) = local {
+            segment.stamp(number);
+        }
+    }
+
+    /// The rest of [`push`](Self::push), for a request with no more than one range.
+    #[inline(always)]
+    pub fn confirm(&mut self, number: u64, is_signalled: bool) {
+        self.posted = number;
+        if is_signalled {
             self.signalled.push_back(number);
         }
-        let (index, tag, operation) = (self.index(number), request.tag, request.operation);
-        // SAFETY: the length is a power of two, so the index is below it.
-        *unsafe { self.requests.get_unchecked_mut(index) } =
-            Posted { tag, len: len as u32, operation };
-        self.posted = number;
     }
 
     /// Keeps the buffers of the last request.
@@ -152,7 +174,7 @@ impl InFlight {
         if count > 0 {
             self.posted += count as u64;
             for loans in [&mut self.targets, &mut self.remotes, &mut self.segments] {
-                loans.stamp(self.posted);
+                loans.selected().stamp(self.posted);
             }
         }
     }
@@ -181,7 +203,7 @@ impl InFlight {
         self.targets.select(&target.0.handle);
         self.remotes.select(&remote.0.handle);
         for loans in [&mut self.targets, &mut self.remotes, &mut self.segments] {
-            loans.stamp(Progress::ENDED);
+            loans.selected().stamp(Progress::ENDED);
             loans.deselect();
         }
     }

@@ -48,13 +48,13 @@ impl Jetty {
     }
 
     /// Offers buffers for one message; see [`Jfr::post`].
-    #[inline]
+    #[inline(always)]
     pub fn post_receive(&mut self, tag: u64, buffers: impl Into<Buffers>) -> Result<(), Refused> {
         self.jfr.post(tag, buffers)
     }
 
     /// The next completion of a receive, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn poll_receive(&mut self) -> Result<Option<Completion>> {
         self.jfr.poll()
     }
@@ -78,6 +78,7 @@ impl Jetty {
     }
 
     /// The next completion of a receive. It polls for a moment, then sleeps.
+    #[inline(always)]
     pub fn wait_receive(&mut self, wait: impl Into<Wait>) -> Result<Completion> {
         self.jfr.wait(wait)
     }
@@ -165,7 +166,7 @@ impl<R> Jetty<R> {
     }
 
     /// The next completion of a request. It polls for a moment, then sleeps.
-    #[inline]
+    #[inline(always)]
     pub fn wait_send(&mut self, wait: impl Into<Wait>) -> Result<Completion> {
         self.jfs.wait(wait)
     }

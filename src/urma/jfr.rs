@@ -75,7 +75,7 @@ impl Jfr {
 
     /// Offers the whole capacity of `buffers` for one message. [`Buffers::None`] will do for an
     /// immediate alone.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, tag: u64, buffers: impl Into<Buffers>) -> Result<(), Refused> {
         let buffers = buffers.into();
         match self.post_raw(&buffers) {
@@ -103,7 +103,7 @@ impl Jfr {
     }
 
     /// The next completion, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         while let Some(&record) = self.jfc.peek()? {
             self.jfc.consume();
@@ -142,8 +142,13 @@ impl Jfr {
     }
 
     /// The next completion. It polls for a moment, then sleeps.
+    #[inline(always)]
     pub fn wait(&mut self, wait: impl Into<Wait>) -> Result<Completion> {
-        self.next_completion(wait.into())
+        // What is there already is not passed through memory.
+        Ok(match self.poll()? {
+            Some(completion) => completion,
+            None => self.next_completion(wait.into())?,
+        })
     }
 
     /// Has the next completion raise an event on the [`Jfce`].

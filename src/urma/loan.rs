@@ -72,9 +72,17 @@ impl Progress {
     }
 }
 
-struct Loan {
+pub(super) struct Loan {
     until: AtomicU64,
     progress: Arc<Progress>,
+}
+
+impl Loan {
+    /// Keeps its handle until request `number` is retired.
+    #[inline(always)]
+    pub fn stamp(&self, number: u64) {
+        self.until.store(number, Relaxed);
+    }
 }
 
 /// A [`Handle`] that requests may name.
@@ -180,10 +188,9 @@ impl Loans {
         self.serial = 0;
     }
 
-    /// Keeps the selected handle until request `number` is retired.
     #[inline(always)]
-    pub fn stamp(&mut self, number: u64) {
+    pub fn selected(&self) -> &Loan {
         // SAFETY: `by_serial` keeps the loan.
-        unsafe { self.selected.as_ref() }.until.store(number, Relaxed);
+        unsafe { self.selected.as_ref() }
     }
 }

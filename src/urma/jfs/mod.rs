@@ -114,6 +114,7 @@ impl Jfs {
         let (local, remote, len) = self.terms.repeat(request, &self.in_flight)?;
         let flags = request.flags() | if request.signalled { wr_flag::SIGNALLED } else { 0 };
         let (wr, sges) = (self.wrs.as_mut_ptr(), self.sges.as_mut_ptr());
+        self.in_flight.prepare(request, len);
         // SAFETY: the queue is live, the first request and its two entries are valid but for what
         // is set here and was checked, and `in_flight` keeps what they name.
         let posted = unsafe {
@@ -123,12 +124,13 @@ impl Jfs {
             self.raw.post(wr)
         };
         if let Err((error, _)) = posted {
+            self.in_flight.stamp(request.local, true, number - 1);
             return Some(Err(error));
         }
         if request.signalled {
             self.signal_due = self.next_signal_after(number);
         }
-        self.in_flight.push(request, len);
+        self.in_flight.confirm(number, request.signalled);
         Some(Ok(()))
     }
 
@@ -340,9 +342,13 @@ impl Jfs {
     }
 
     /// The next completion. It polls for a moment, then sleeps.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self, wait: impl Into<Wait>) -> Result<Completion> {
-        self.next_completion(wait.into())
+        // What is there already is not passed through memory.
+        Ok(match self.poll()? {
+            Some(completion) => completion,
+            None => self.next_completion(wait.into())?,
+        })
     }
 
     /// Has the next completion raise an event on the [`Jfce`].
