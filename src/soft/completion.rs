@@ -46,10 +46,16 @@ impl Notifier {
     }
 
     /// Raises the event if the Jfc is armed. The Jfce's own waiter need not `wake` itself.
-    #[inline]
+    #[inline(always)]
     pub fn notify(&self, wake: bool) {
-        if self.is_armed()
-            && self.armed.swap(false, SeqCst)
+        if self.is_armed() {
+            self.fire(wake);
+        }
+    }
+
+    #[inline(never)]
+    fn fire(&self, wake: bool) {
+        if self.armed.swap(false, SeqCst)
             && let Some(events) = &self.events
         {
             lock(&events.fired).push_back(self.jfc.load(Relaxed));

@@ -155,7 +155,7 @@ impl Fixture {
             unsafe {
                 let request =
                     Request::new(&wr, self.target.as_raw(), Limits { sges: 3, inline: 0 });
-                stream.push(&request.unwrap(), true);
+                stream.batch().push(&request.unwrap());
             }
         }
         stream.attach(Ok(ours));

@@ -10,6 +10,7 @@ mod completion;
 mod device;
 mod events;
 mod exports;
+mod fifo;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod ids;

@@ -1,6 +1,5 @@
 //! Handles: the C struct that callers see, followed by the device's own state.
 
-use std::collections::VecDeque;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -29,13 +28,6 @@ pub(super) fn guard<R>(failure: R, call: impl FnOnce() -> R) -> R {
 pub(super) fn set_errno(code: i32) {
     // SAFETY: the location is this thread's `errno`.
     unsafe { *libc::__errno_location() = code };
-}
-
-/// An empty queue that holds `len` without growing.
-pub(super) fn with_room<T>(len: usize) -> io::Result<VecDeque<T>> {
-    let mut queue = VecDeque::new();
-    queue.try_reserve_exact(len).map_err(|_| io::Error::from_raw_os_error(libc::ENOMEM))?;
-    Ok(queue)
 }
 
 /// Runs a constructor in URMA's manner: a handle, or null with `errno` set.

@@ -11,7 +11,8 @@ use super::channel::Inbound;
 use super::completion::Notifier;
 use super::device::rnr_time;
 use super::events::Reporter;
-use super::object::{SUCCESS, with_room};
+use super::fifo::Fifo;
+use super::object::SUCCESS;
 use super::request::entries;
 use super::ring::Record;
 use super::segment::allows_receive;
@@ -23,9 +24,13 @@ use crate::memory::copy;
 use crate::sync::{Socket, lock};
 use crate::sys::urma::*;
 
+/// How long polls leave a flood of messages to its sender, once they have caught up with it. Each
+/// look takes the cache line of the next message from the sender's core.
+const RESPITE: Duration = Duration::from_micros(1);
+
 /// The receive queue behind each Jetty and Jfr id.
 #[derive(Default)]
-pub(super) struct Targets(Mutex<HashMap<u32, Arc<ReceiveQueue>>>);
+pub(super) struct Targets(Mutex<HashMap<u32, Arc<ReceiveQueue>, foldhash::fast::RandomState>>);
 
 impl Targets {
     pub fn insert(&self, id: u32, queue: Arc<ReceiveQueue>) {
@@ -42,9 +47,9 @@ impl Targets {
         for (id, queue) in lock(&self.0).iter() {
             let receives = &mut lock(&queue.state).receives;
             if receives.id == *id {
-                let mut later = receives.later_pieces.iter();
-                for receive in &mut receives.posted {
-                    let pieces = later.by_ref().take(receive.later).chain([&receive.first]);
+                let mut later = receives.later_pieces.iter_mut();
+                for receive in receives.posted.iter_mut() {
+                    let pieces = later.by_ref().take(receive.later).chain([&mut receive.first]);
                     if pieces.filter(|piece| piece.segment == segment.addr()).count() > 0 {
                         receive.capacity = None;
                     }
@@ -108,6 +113,7 @@ impl Piece {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Posted {
     user_ctx: u64,
     first: Piece,
@@ -127,10 +133,10 @@ pub(super) struct Threshold {
 /// Receives, from their post to their poll.
 struct Receives {
     id: u32,
-    posted: VecDeque<Posted>,
+    posted: Fifo<Posted>,
     /// The pieces of `posted` other than the first of each.
-    later_pieces: VecDeque<Piece>,
-    done: VecDeque<urma_cr_t>,
+    later_pieces: Fifo<Piece>,
+    done: Fifo<urma_cr_t>,
     threshold: Option<Threshold>,
 }
 
@@ -146,7 +152,7 @@ impl Receives {
         target: u32,
         origin: &mut Origin,
     ) -> Option<urma_cr_status> {
-        let receive = self.posted.pop_front()?;
+        let receive = self.posted.pop()?;
         origin.is_content();
         let len = record.payload_len();
         let status = match receive.capacity {
@@ -161,7 +167,7 @@ impl Receives {
             // SAFETY: the caller vouches for the source; `post` checked the destination.
             unsafe { copy(from, std::ptr::with_exposed_provenance_mut(piece.address), part) };
             (from, left) = (from.wrapping_add(part), left - part);
-            let Some(next) = later.next().and_then(|_| self.later_pieces.pop_front()) else {
+            let Some(next) = later.next().and_then(|_| self.later_pieces.pop()) else {
                 break;
             };
             piece = next;
@@ -169,7 +175,7 @@ impl Receives {
         let mut flag = urma_cr_flag__bindgen_ty_1::default();
         flag.set_s_r(1);
         flag.set_jetty((target != self.id && origin.sender.is_jetty != 0).into());
-        self.done.push_back(urma_cr_t {
+        self.done.push(urma_cr_t {
             status,
             user_ctx: receive.user_ctx,
             opcode: record.opcode,
@@ -197,6 +203,7 @@ struct State {
     /// Whether the sender of such a message has asked to be told, and will not ask again.
     awaited: bool,
     stopped: bool,
+    caught_up_at: Option<Instant>,
 }
 
 pub(super) struct ReceiveQueue {
@@ -222,9 +229,11 @@ impl ReceiveQueue {
         let state = State {
             receives: Receives {
                 id,
-                posted: with_room(depth)?,
-                later_pieces: with_room(depth * usize::from(config.max_sge).saturating_sub(1))?,
-                done: with_room(depth)?,
+                posted: Fifo::with_room(depth)?,
+                later_pieces: Fifo::with_room(
+                    depth * usize::from(config.max_sge).saturating_sub(1),
+                )?,
+                done: Fifo::with_room(depth)?,
                 threshold: None,
             },
             channels: VecDeque::new(),
@@ -232,6 +241,7 @@ impl ReceiveQueue {
             starved: false,
             awaited: false,
             stopped: false,
+            caught_up_at: None,
         };
         Ok(Arc::new_cyclic(|queue: &Weak<Self>| Self {
             state: Mutex::new(state),
@@ -265,10 +275,8 @@ impl ReceiveQueue {
                 }
                 let first = given.first().map_or(Piece::default(), Piece::of);
                 let later = given.len().saturating_sub(1);
-                if later > 0 {
-                    later_pieces.extend(given[1..].iter().map(Piece::of));
-                }
-                posted.push_back(Posted { user_ctx: wr.user_ctx, first, later, capacity });
+                given.iter().skip(1).for_each(|sge| later_pieces.push(Piece::of(sge)));
+                posted.push(Posted { user_ctx: wr.user_ctx, first, later, capacity });
                 next = wr.next;
             }
         }
@@ -284,13 +292,17 @@ impl ReceiveQueue {
 
     pub fn poll(&self, out: &mut [MaybeUninit<urma_cr_t>]) -> usize {
         let mut state = lock(&self.state);
-        if state.receives.done.len() <= out.len() {
+        let before = state.receives.done.len();
+        if before <= out.len() && state.caught_up_at.is_none_or(|time| time.elapsed() >= RESPITE) {
             self.deliver(&mut state, true);
+            let is_flood = state.receives.done.len() > before + 1
+                && state.channels.iter().any(|channel| channel.ring.is_busy());
+            state.caught_up_at = (is_flood && !state.starved).then(Instant::now);
         }
         let done = &mut state.receives.done;
         let mut count = 0;
         while let Some(slot) = out.get_mut(count)
-            && let Some(record) = done.pop_front()
+            && let Some(record) = done.pop()
         {
             slot.write(record);
             count += 1;

@@ -246,15 +246,20 @@ impl<'a> Request<'a> {
         Operands { value: self.immediate, compare }
     }
 
+    #[inline(always)]
+    pub fn is_allowed_locally(&self) -> bool {
+        // SAFETY: `new` was promised live handles.
+        let allowed = |sge| unsafe { allows_local(sge, self.fetches()) };
+        self.flags & INLINE != 0 || self.local.iter().all(allowed)
+    }
+
     /// Checks the local side, and finds the way.
     #[inline(always)]
     pub fn plan(&self) -> Plan<'a> {
         if self.len > if self.remote.is_some() { MAX_TRANSFER } else { MAX_MESSAGE }.into() {
             return Plan::Fail(urma_cr_status::URMA_CR_LOC_LEN_ERR);
         }
-        // SAFETY: `new` was promised live handles.
-        let allowed = |sge| unsafe { allows_local(sge, self.fetches()) };
-        if self.flags & INLINE == 0 && !self.local.iter().all(allowed) {
+        if !self.is_allowed_locally() {
             return Plan::Fail(urma_cr_status::URMA_CR_LOC_ACCESS_ERR);
         }
         let peer = &self.target().peer;

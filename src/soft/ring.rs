@@ -7,6 +7,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::device::MAX_MESSAGE;
+use super::request::Request;
 use super::status::{self, BAD_RECEIVE, OK};
 use crate::memory::Words;
 use crate::sync::light_barrier;
@@ -74,6 +75,13 @@ pub(super) struct Record {
 }
 
 impl Record {
+    /// `None` if the request is no message.
+    #[inline(always)]
+    pub fn of(request: &Request<'_>) -> Option<Self> {
+        let (len, immediate) = (request.len as u32, request.immediate);
+        Some(Self { opcode: request.arrives_as()?, len, immediate })
+    }
+
     /// A WRITE's bytes have gone to the segment instead.
     pub fn payload_len(&self) -> u32 {
         if self.opcode == urma_cr_opcode::URMA_CR_OPC_WRITE_WITH_IMM { 0 } else { self.len }
@@ -241,6 +249,11 @@ impl<W: Words> Consumer<W> {
             lines.for_each(|line| self.words.store(record_at(line), 0, Relaxed));
             self.tell();
         }
+    }
+
+    /// Whether many records have come since it was last armed.
+    pub fn is_busy(&self) -> bool {
+        self.is_busy
     }
 
     fn tell(&mut self) {

@@ -9,7 +9,7 @@ use crate::soft::neighbour::Neighbour;
 use crate::soft::peer::Peer;
 use crate::soft::request::Request;
 use crate::soft::status::OK;
-use crate::soft::stream::Outgoing;
+use crate::soft::stream::{Batch, Outgoing};
 use crate::soft::target::Target;
 use crate::sync::Wait;
 use crate::sys::urma::urma_cr_status;
@@ -24,7 +24,6 @@ pub(super) enum Ticket {
 struct Stream {
     outgoing: Arc<Outgoing>,
     peer: Weak<Peer>,
-    pushed: u64,
     settled: u64,
     /// Requests up to here are known to have succeeded.
     succeeded: u64,
@@ -32,8 +31,13 @@ struct Stream {
 
 impl Stream {
     #[inline]
+    fn is_idle(&self) -> bool {
+        self.settled == self.outgoing.pushed()
+    }
+
+    #[inline]
     fn is_spent(&self) -> bool {
-        self.settled == self.pushed && (self.peer.strong_count() == 0 || self.outgoing.has_ended())
+        self.is_idle() && (self.peer.strong_count() == 0 || self.outgoing.has_ended())
     }
 }
 
@@ -77,6 +81,19 @@ impl Carriers {
         Some((key, self.channels.get_mut(&key)?))
     }
 
+    /// A channel that takes more.
+    #[inline(always)]
+    pub fn open_channel_at(&mut self, key: usize) -> Option<&mut Outbound> {
+        self.channels.get_mut(&key).filter(|channel| !channel.is_lost() && !channel.is_spent())
+    }
+
+    /// For more requests on the stream of the latest one, unless that has ended.
+    #[inline(always)]
+    pub fn batch_at(&mut self, key: usize) -> Option<Batch<'_>> {
+        let batch = self.streams.get(&key)?.outgoing.batch();
+        (!batch.has_ended()).then_some(batch)
+    }
+
     #[cold]
     fn open_channel(&mut self, queue: &SendQueue, target: &Arc<Target>, to: &Arc<Neighbour>) {
         let key = Arc::as_ptr(target).addr();
@@ -88,7 +105,7 @@ impl Carriers {
     }
 
     /// # Safety
-    /// As for [`Outgoing::push`].
+    /// As for [`Batch::push`].
     #[inline(always)]
     pub unsafe fn push_to_stream(
         &mut self,
@@ -105,9 +122,14 @@ impl Carriers {
             Some(stream) if !stream.is_spent() => stream,
             _ => self.open_stream(queue, peer),
         };
+        let mut batch = stream.outgoing.batch();
         // SAFETY: the caller vouches for it.
-        let number = unsafe { stream.outgoing.push(request, last) };
-        stream.pushed = number;
+        let number = unsafe { batch.push(request) };
+        if last {
+            batch.end()
+        } else {
+            drop(batch)
+        }
         self.latest = Some((key, !last));
         Ticket::Stream(key, number)
     }
@@ -116,8 +138,7 @@ impl Carriers {
     fn open_stream(&mut self, queue: &SendQueue, peer: &Arc<Peer>) -> &mut Stream {
         let outgoing = Outgoing::new(queue.sender, queue.depth, &queue.hub, queue.own.clone());
         outgoing.connect(peer, queue.timeout);
-        let stream =
-            Stream { outgoing, peer: Arc::downgrade(peer), pushed: 0, settled: 0, succeeded: 0 };
+        let stream = Stream { outgoing, peer: Arc::downgrade(peer), settled: 0, succeeded: 0 };
         self.streams.entry(Arc::as_ptr(peer).addr()).insert_entry(stream).into_mut()
     }
 
@@ -134,7 +155,7 @@ impl Carriers {
     #[inline]
     pub fn leave_stream(&mut self) {
         if let Some(stream) = self.latest.take().and_then(|(key, _)| self.streams.get(&key))
-            && stream.settled < stream.pushed
+            && !stream.is_idle()
         {
             stream.outgoing.commit(true);
         }

@@ -17,7 +17,7 @@ use super::device::answer_time;
 use super::events::Reporter;
 use super::node::Node;
 use super::object::{self, FAIL, SUCCESS};
-use super::request::Limits;
+use super::request::{Limits, Request};
 use super::stream::Hub;
 use super::watchdog::{Alarm, TICK, Watched};
 use super::wire::Sender;
@@ -194,22 +194,25 @@ impl SendQueue {
                 self.state.as_owner(
                     #[inline(always)]
                     |state| {
-                        let (mut next, mut status) =
-                            (state.post_short::<true>(self, first), SUCCESS);
-                        while let Some(wr) = next.as_ref() {
-                            status = state.post(self, wr);
-                            if status != SUCCESS {
-                                *bad = next;
-                                break;
-                            }
-                            next = wr.next;
-                        }
-                        state.end_post();
-                        status
+                        let next = state.post_short::<true>(self, first);
+                        let next =
+                            if next == first { state.post_on_track(self, first) } else { next };
+                        if next.is_null() { SUCCESS } else { state.post_each(self, next, bad) }
                     },
                 )
             },
         )
+    }
+
+    /// `bound` is the address of the handle that it is bound to, if it is.
+    ///
+    /// # Safety
+    /// As for [`Request::new`].
+    #[inline(always)]
+    unsafe fn request<'a>(&self, wr: &'a urma_jfs_wr_t, bound: usize) -> Option<Request<'a>> {
+        let bound = std::ptr::with_exposed_provenance(bound);
+        // SAFETY: the caller vouches for the request, and a bound handle is live.
+        unsafe { Request::new(wr, if self.is_connected { bound } else { wr.tjetty }, self.limits) }
     }
 
     /// # Safety
@@ -223,7 +226,7 @@ impl SendQueue {
             }
             let mut count = 0;
             while let Some(slot) = out.get_mut(count)
-                && let Some(outcome) = state.done.pop_front()
+                && let Some(outcome) = state.done.pop()
             {
                 count += 1;
                 state.retired = state.retired.max(outcome.number);

@@ -5,7 +5,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, 
 
 use super::incoming::Incoming;
 use super::outgoing::Outgoing;
+use super::pace;
 use crate::soft::exports::Exports;
 use crate::soft::receive::Targets;
 use crate::soft::watchdog::Watchdog;
@@ -26,6 +27,9 @@ const LAST_LOOK: Duration = Duration::from_millis(1);
 /// How long it ignores polls after one of them let it down, as from a caller that polls once and
 /// then waits for a WRITE by reading memory.
 const DISTRUST: Duration = Duration::from_millis(20);
+
+/// Of a caller's idle polls, one in this many sees whether to put the next look off.
+const POLLS_PER_CLOCK_READ: u32 = 32;
 
 const EVENTS: EventFlags =
     EventFlags::IN.union(EventFlags::OUT).union(EventFlags::RDHUP).union(EventFlags::ET);
@@ -56,8 +60,7 @@ pub(in crate::soft) struct Line {
 }
 
 impl Line {
-    /// Sends TCP's pending acknowledgement, and has the kernel hold the next one back. Otherwise it
-    /// sends one within each read, which delays the caller's answer by a third.
+    /// Sends TCP's pending acknowledgement, and has the kernel hold the next one back.
     pub(super) fn acknowledge(&self) {
         const NOW_THEN_DELAYED: libc::c_int = 2;
         let (value, len) = (NOW_THEN_DELAYED, size_of::<libc::c_int>() as libc::socklen_t);
@@ -93,6 +96,8 @@ struct Duty {
     away: bool,
     stays_until: Instant,
     next_look: Duration,
+    /// When a caller last put the next look off.
+    put_off_at: Instant,
 }
 
 pub(in crate::soft) struct Hub {
@@ -110,6 +115,8 @@ pub(in crate::soft) struct Hub {
     served: Mutex<Vec<Arc<dyn End>>>,
     /// Whether a caller has polled since the service thread last looked.
     polled: AtomicBool,
+    /// Only roughly, if several threads poll.
+    idle_polls: AtomicU32,
     timer_is_set: AtomicBool,
     duty: Mutex<Duty>,
     pub watchdog: Watchdog,
@@ -139,11 +146,13 @@ impl Hub {
             has_corked: AtomicBool::new(false),
             served: Mutex::default(),
             polled: AtomicBool::new(false),
+            idle_polls: AtomicU32::new(0),
             timer_is_set: AtomicBool::new(false),
             duty: Mutex::new(Duty {
                 away: false,
                 stays_until: Instant::now(),
                 next_look: FIRST_LOOK,
+                put_off_at: Instant::now(),
             }),
             watchdog,
             exports,
@@ -211,6 +220,7 @@ impl Hub {
         if !about_to_sleep && !self.polled.load(Relaxed) {
             self.polled.store(true, Relaxed);
         }
+        pace::note_poll();
         self.uncork(about_to_sleep);
         self.acknowledge();
         let served = self.serve_ready();
@@ -219,8 +229,29 @@ impl Hub {
         } else if served {
             // A service thread that always loses the race for events would never learn to keep away.
             self.look_soon();
+        } else {
+            let polls = self.idle_polls.load(Relaxed).wrapping_add(1);
+            self.idle_polls.store(polls, Relaxed);
+            if polls.is_multiple_of(POLLS_PER_CLOCK_READ) {
+                self.put_off_look();
+            }
         }
         served
+    }
+
+    /// Spares a caller that keeps polling the service thread's looks, which may take its core.
+    #[cold]
+    fn put_off_look(&self) {
+        if let Some(mut duty) = try_lock(&self.duty)
+            && duty.away
+            && self.timer_is_set.load(Relaxed)
+            && !self.has_corked.load(Relaxed)
+            && duty.put_off_at.elapsed() >= LAST_LOOK / 2
+            && duty.next_look == LAST_LOOK
+        {
+            duty.put_off_at = Instant::now();
+            self.set_timer(LAST_LOOK);
+        }
     }
 
     /// For a caller that will sleep: nothing may wait for its polls any more.
@@ -304,15 +335,20 @@ impl Hub {
         }
     }
 
+    fn take_expiry(&self) -> bool {
+        // Or a caller that puts the look off could leave the timer running, and nobody to read it.
+        let _duty = lock(&self.duty);
+        self.timer_is_set.load(Relaxed)
+            && rustix::io::read(&self.timer, &mut [0; 8]).is_ok()
+            && self.timer_is_set.swap(false, Relaxed)
+    }
+
     /// The service thread's turn.
     fn look(&self) {
-        let is_due =
-            self.timer_is_set.load(Relaxed) && rustix::io::read(&self.timer, &mut [0; 8]).is_ok();
-        if !is_due {
+        if !self.take_expiry() {
             self.serve_ready();
             return;
         }
-        self.timer_is_set.store(false, Relaxed);
         // Pairs with the list's lock in `cork`: a stream that saw the timer set is in the list.
         drop(lock(&self.corked));
         self.uncork(true);

@@ -11,7 +11,7 @@ mod output;
 mod pace;
 
 pub(super) use hub::{Hub, Line};
-pub(super) use outgoing::Outgoing;
+pub(super) use outgoing::{Batch, Outgoing};
 #[cfg(any(test, fuzzing))]
 pub(super) use {
     hub::{End, PeerState},

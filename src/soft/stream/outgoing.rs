@@ -6,7 +6,8 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::net::{Shutdown, shutdown, sockopt};
@@ -72,6 +73,8 @@ struct State {
 
 pub(in crate::soft) struct Outgoing {
     state: Mutex<State>,
+    /// A copy of [`State::posted`].
+    pushed: AtomicU64,
     suspends_on_error: bool,
     /// This many requests are held back no longer, if the last asks for a reply.
     part: u64,
@@ -103,7 +106,14 @@ impl Outgoing {
         };
         let (suspends_on_error, hub) = (sender.suspends_on_error != 0, Arc::downgrade(hub));
         let part = (depth / 3).max(LEAST_PART);
-        Arc::new(Self { state: Mutex::new(state), suspends_on_error, part, hub, queue })
+        Arc::new(Self {
+            state: Mutex::new(state),
+            pushed: 0.into(),
+            suspends_on_error,
+            part,
+            hub,
+            queue,
+        })
     }
 
     /// Requests may be pushed meanwhile. A failure shows in their results.
@@ -136,22 +146,15 @@ impl Outgoing {
         }
     }
 
-    /// Queues a request, and returns its number. If `last` of its post, it may be sent now.
-    ///
-    /// # Safety
-    /// Its local side must have been checked, and stay registered until it is settled.
     #[inline(always)]
-    pub unsafe fn push(self: &Arc<Self>, request: &Request<'_>, last: bool) -> u64 {
-        let mut state = lock(&self.state);
-        state.posted += 1;
-        if state.ended.is_none() {
-            // SAFETY: the caller vouches for it.
-            unsafe { state.encode(request) };
-            if last {
-                self.send_or_cork(&mut state);
-            }
-        }
-        state.posted
+    pub fn batch<'a>(self: &'a Arc<Self>) -> Batch<'a> {
+        Batch { stream: self, state: lock(&self.state) }
+    }
+
+    /// How many requests it has been given. Only their queue may ask.
+    #[inline(always)]
+    pub fn pushed(&self) -> u64 {
+        self.pushed.load(Relaxed)
     }
 
     /// Ends a post whose last request was not this stream's. If `ask`, a reply will cover them all.
@@ -317,6 +320,41 @@ impl Outgoing {
     }
 }
 
+/// A stream that is locked for a post.
+pub(in crate::soft) struct Batch<'a> {
+    stream: &'a Arc<Outgoing>,
+    state: MutexGuard<'a, State>,
+}
+
+impl Batch<'_> {
+    #[inline(always)]
+    pub fn has_ended(&self) -> bool {
+        self.state.ended.is_some()
+    }
+
+    /// Queues a request, and returns its number.
+    ///
+    /// # Safety
+    /// Its local side must have been checked, and stay registered until it is settled.
+    #[inline(always)]
+    pub unsafe fn push(&mut self, request: &Request<'_>) -> u64 {
+        let number = self.state.posted + 1;
+        self.state.posted = number;
+        self.stream.pushed.store(number, Relaxed);
+        if !self.has_ended() {
+            // SAFETY: the caller vouches for it.
+            unsafe { self.state.encode(request) };
+        }
+        number
+    }
+
+    /// Ends the post. What it has queued may be sent now.
+    #[inline(always)]
+    pub fn end(mut self) {
+        self.stream.send_or_cork(&mut self.state);
+    }
+}
+
 impl End for Outgoing {
     fn serve(&self, peer: PeerState) -> bool {
         let mut state = lock(&self.state);
@@ -345,7 +383,7 @@ impl End for Outgoing {
 
 impl State {
     /// # Safety
-    /// As for [`Outgoing::push`].
+    /// As for [`Batch::push`].
     #[inline(always)]
     unsafe fn encode(&mut self, request: &Request<'_>) {
         let (address, token_id, token) = request.remote_key();

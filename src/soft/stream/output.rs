@@ -62,7 +62,7 @@ impl Output {
 
     /// # Safety
     /// The range must be readable now.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn copy_from(&mut self, address: usize, len: usize) {
         self.bytes.reserve(len);
         let (from, end) = (std::ptr::with_exposed_provenance(address), self.bytes.len());
@@ -75,7 +75,7 @@ impl Output {
 
     /// # Safety
     /// The range must stay readable until it is sent, or `self` is dropped or ends its loans.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn lend(&mut self, lender: Lender, address: usize, len: usize) {
         if len < LEND {
             // SAFETY: the caller vouches for it.

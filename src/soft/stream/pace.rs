@@ -5,15 +5,35 @@ use std::time::{Duration, Instant};
 
 /// A post this soon after its thread's last one, to any stream, continues a burst.
 const BURST_GAP: Duration = Duration::from_micros(2);
+/// The same for a post to another stream, whose state is not in the cache, with no poll between.
+const SPREAD_BURST_GAP: Duration = Duration::from_micros(10);
+const MAX_CREDIT: u32 = 32;
+const COST_OF_A_PAUSE: u32 = 8;
 /// This many posts of a burst to one stream still go out at once.
 const UNCORKED_POSTS: u32 = 2;
 /// After holding this many requests back, a stream expects more for a while.
 const FLOOD: u64 = 4;
 const FLOOD_TIME: Duration = Duration::from_millis(1);
 
+#[derive(Clone, Copy)]
+struct Burst {
+    began: Instant,
+    /// When its last post that was timed ended.
+    paused: Instant,
+    /// Grows with each post that follows closely, and pays for short pauses, such as interrupts.
+    credit: u32,
+}
+
 thread_local! {
-    /// When this thread's burst began, and when its last post that was timed ended.
-    static BURST: Cell<Option<(Instant, Instant)>> = const { Cell::new(None) };
+    static BURST: Cell<Option<Burst>> = const { Cell::new(None) };
+    /// The address of the [`Pace`] of this thread's last post, until it polls.
+    static LAST_POSTED: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// For a poll that found nothing.
+#[inline]
+pub(super) fn note_poll() {
+    LAST_POSTED.set(None);
 }
 
 pub(super) struct Pace {
@@ -33,9 +53,17 @@ impl Pace {
 
     /// For a post while nothing is held back: decides whether to start.
     pub fn note_post(&mut self, now: Instant) {
-        let burst = BURST.get().filter(|&(_, last)| now - last < BURST_GAP);
-        let began = burst.map_or(now, |(began, _)| began);
-        BURST.set(Some((began, now)));
+        let own = std::ptr::from_ref(self).addr();
+        let is_spread = LAST_POSTED.replace(Some(own)).is_some_and(|last| last != own);
+        let gap = if is_spread { SPREAD_BURST_GAP } else { BURST_GAP };
+        let continued =
+            BURST.get().and_then(|Burst { began, paused, credit }| match now - paused {
+                pause if pause < gap => Some((began, MAX_CREDIT.min(credit + 1))),
+                pause if pause < FLOOD_TIME => Some((began, credit.checked_sub(COST_OF_A_PAUSE)?)),
+                _ => None,
+            });
+        let (began, credit) = continued.unwrap_or((now, 0));
+        BURST.set(Some(Burst { began, paused: now, credit }));
         self.posts_in_burst = if self.last_send > began { self.posts_in_burst + 1 } else { 0 };
         self.is_corked = self.posts_in_burst >= UNCORKED_POSTS
             || self.is_flooded && now - self.last_send < FLOOD_TIME;
@@ -51,7 +79,7 @@ impl Pace {
 
     /// For a post that has sent: the time in the kernel is no pause in its thread's burst.
     pub fn end_post(&self) {
-        BURST.set(BURST.get().map(|(began, _)| (began, self.last_send)));
+        BURST.set(BURST.get().map(|burst| Burst { paused: self.last_send, ..burst }));
     }
 }
 
@@ -60,7 +88,7 @@ mod tests {
     use super::*;
 
     /// Whether each post to these streams was held back. A send takes 5 us, and `pause` follows.
-    fn held(streams: &[usize], pause: Duration) -> Vec<bool> {
+    fn held(streams: &[usize], pause: Duration, polls: bool) -> Vec<bool> {
         let mut paces = [(); 3].map(|()| Pace::new());
         let mut now = Instant::now() + FLOOD_TIME;
         BURST.take();
@@ -75,6 +103,7 @@ mod tests {
                 pace.end_post();
             }
             now += pause;
+            polls.then(note_poll);
             pace.is_corked
         };
         streams.iter().map(post).collect()
@@ -82,10 +111,29 @@ mod tests {
 
     #[test]
     fn only_a_burst_is_held_back_however_it_is_spread() {
-        assert_eq!(held(&[0; 4], BURST_GAP), [false; 4]);
-        assert_eq!(held(&[0; 4], Duration::ZERO), [false, false, true, true]);
-        let laps = held(&[0, 1, 2].repeat(3), Duration::ZERO);
-        assert_eq!(laps, [[false; 3], [false; 3], [true; 3]].concat());
+        assert_eq!(held(&[0; 4], BURST_GAP, false), [false; 4]);
+        assert_eq!(held(&[0; 4], Duration::ZERO, true), [false, false, true, true]);
+        let laps = [0, 1, 2].repeat(3);
+        assert_eq!(held(&laps, BURST_GAP, false), [[false; 3], [false; 3], [true; 3]].concat());
+        assert_eq!(held(&laps, BURST_GAP, true), [false; 9]);
+        assert_eq!(held(&laps, SPREAD_BURST_GAP, false), [false; 9]);
+    }
+
+    #[test]
+    fn a_long_burst_outlasts_a_few_short_pauses() {
+        let (mut pace, mut now) = (Pace::new(), Instant::now());
+        BURST.take();
+        let mut is_held_after = |pause| {
+            now += pause;
+            pace.note_post(now);
+            let is_held = pace.is_corked;
+            pace.note_send(pace.sent + 1, now);
+            is_held
+        };
+        is_held_after(FLOOD_TIME);
+        (0..MAX_CREDIT).for_each(|_| _ = is_held_after(BURST_GAP / 2));
+        let held = [(); 6].map(|()| is_held_after(SPREAD_BURST_GAP));
+        assert_eq!(held, [true, true, true, true, false, false]);
     }
 
     #[test]

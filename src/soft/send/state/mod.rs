@@ -1,5 +1,7 @@
 //! A send queue's requests, from post to poll. They start and complete in the order posted.
 
+mod track;
+
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
@@ -7,10 +9,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
+use self::track::Track;
 use super::SendQueue;
 use super::carriers::{Carriers, Ticket};
+use crate::soft::fifo::Fifo;
 use crate::soft::neighbour::Neighbour;
-use crate::soft::object::{SUCCESS, with_room};
+use crate::soft::object::SUCCESS;
 use crate::soft::request::{Plan, Request, Stored};
 use crate::soft::ring::Record;
 use crate::soft::shortcut::Shortcuts;
@@ -53,6 +57,7 @@ impl Outcome {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Started {
     outcome: Outcome,
     /// [`SIGNALLED`] or 0. A narrower field would have each entry built on the stack, and copied.
@@ -106,14 +111,15 @@ pub(super) struct State {
     /// Ready, with nothing waiting or started. The shortcuts hold only while this does.
     pub direct: bool,
     shortcuts: Shortcuts,
+    track: Option<Track>,
     posted: u64,
     pub retired: u64,
     /// The address of the handle that an RC jetty is bound to, or 0.
     pub bound: usize,
     latest: Latest,
     pub waiting: VecDeque<Stored>,
-    started: VecDeque<Started>,
-    pub done: VecDeque<Outcome>,
+    started: Fifo<Started>,
+    pub done: Fifo<Outcome>,
     carriers: Carriers,
     /// The request for which polls have been waiting, and since when.
     overdue: Option<(u64, Instant)>,
@@ -131,13 +137,14 @@ impl State {
             mode: Mode::Ready,
             direct: true,
             shortcuts: Shortcuts::default(),
+            track: None,
             posted: 0,
             retired: 0,
             bound: 0,
             latest: Latest::default(),
             waiting: VecDeque::new(),
-            started: with_room(depth + 1)?,
-            done: with_room(depth + 2)?,
+            started: Fifo::with_room(depth + 1)?,
+            done: Fifo::with_room(depth + 2)?,
             carriers: Carriers::default(),
             overdue: None,
             oldest_at_tick: None,
@@ -180,29 +187,44 @@ impl State {
     }
 
     /// # Safety
-    /// As for [`Request::new`].
-    #[inline(always)]
-    unsafe fn request<'a>(&self, queue: &SendQueue, wr: &'a urma_jfs_wr_t) -> Option<Request<'a>> {
-        let bound = std::ptr::with_exposed_provenance(self.bound);
-        // SAFETY: the caller vouches for the request, and a bound handle is live.
+    /// As for `urma_post_jfs_wr`.
+    #[inline(never)]
+    pub unsafe fn post_each(
+        &mut self,
+        queue: &SendQueue,
+        mut next: *mut urma_jfs_wr_t,
+        bad: *mut *mut urma_jfs_wr_t,
+    ) -> urma_status_t {
+        let mut status = SUCCESS;
+        // SAFETY: the caller vouches for the requests, and for `bad`.
         unsafe {
-            Request::new(wr, if queue.is_connected { bound } else { wr.tjetty }, queue.limits)
+            while let Some(wr) = next.as_ref() {
+                status = self.post(queue, wr);
+                if status != SUCCESS {
+                    *bad = next;
+                    break;
+                }
+                next = wr.next;
+            }
         }
+        self.carriers.commit();
+        status
     }
 
     /// # Safety
     /// As for [`Request::new`].
     #[inline(always)]
-    pub unsafe fn post(&mut self, queue: &SendQueue, wr: &urma_jfs_wr_t) -> urma_status_t {
+    unsafe fn post(&mut self, queue: &SendQueue, wr: &urma_jfs_wr_t) -> urma_status_t {
         if self.posted - self.retired >= queue.depth {
             return libc::ENOMEM;
         }
+        self.track = None;
         let plain = matches!(wr.opcode, urma_opcode::URMA_OPC_WRITE | urma_opcode::URMA_OPC_READ);
         let generation = queue.generation.load(Acquire);
         if self.direct
             && plain
             // SAFETY: the caller vouches for the request.
-            && let Some(request) = unsafe { self.request(queue, wr) }
+            && let Some(request) = unsafe { queue.request(wr, self.bound) }
             && let Plan::Direct(window) = request.plan()
             && request.transfer(window) == Some(OK)
         {
@@ -215,15 +237,20 @@ impl State {
         }
         // A WRITE or READ that did not succeed can be tried again.
         // SAFETY: as above.
-        unsafe { self.post_in_turn(queue, wr) }
+        unsafe { self.post_in_turn(queue, wr, generation) }
     }
 
     /// # Safety
     /// As for [`Request::new`].
     #[inline(never)]
-    unsafe fn post_in_turn(&mut self, queue: &SendQueue, wr: &urma_jfs_wr_t) -> urma_status_t {
+    unsafe fn post_in_turn(
+        &mut self,
+        queue: &SendQueue,
+        wr: &urma_jfs_wr_t,
+        generation: u64,
+    ) -> urma_status_t {
         // SAFETY: the caller vouches for the request.
-        let Some(request) = (unsafe { self.request(queue, wr) }) else { return libc::EINVAL };
+        let Some(request) = (unsafe { queue.request(wr, self.bound) }) else { return libc::EINVAL };
         self.posted += 1;
         self.leave_direct();
         let (number, last) = (self.posted, wr.next.is_null());
@@ -234,6 +261,7 @@ impl State {
             self.advance(queue);
             return SUCCESS;
         };
+        self.track = ticket.and_then(|it| self.track_of((wr, &request), it, generation));
         match ticket {
             // Its reply resumes this queue, if that is awaited.
             Some(Ticket::Stream(..)) => queue.alarm.set(),
@@ -242,11 +270,6 @@ impl State {
             _ => self.advance(queue),
         }
         SUCCESS
-    }
-
-    #[inline(always)]
-    pub fn end_post(&mut self) {
-        self.carriers.commit();
     }
 
     fn leave_direct(&mut self) {
@@ -321,7 +344,7 @@ impl State {
     fn note_start(&mut self, queue: &SendQueue, request: &Request<'_>, number: u64, start: Start) {
         let ((status, awaits), signalled) = (start, (request.flags & SIGNALLED).into());
         let outcome = Outcome::of(request, number, status);
-        self.started.push_back(Started { outcome, signalled, awaits });
+        self.started.push(Started { outcome, signalled, awaits });
         self.suspend_if_failed(queue, status);
     }
 
@@ -361,8 +384,7 @@ impl State {
         let Some((key, channel)) = self.carriers.channel(queue, request.target(), neighbour) else {
             return Some((NO_RESOURCES, None));
         };
-        let (opcode, len) = (request.arrives_as()?, request.len as u32);
-        let record = Record { opcode, len, immediate: request.immediate };
+        let record = Record::of(request)?;
         if channel.is_lost() {
             return Some((NO_ANSWER, None));
         }
@@ -372,7 +394,7 @@ impl State {
         if let Some(window) = window {
             // Nothing may land for a target that then refuses the immediate.
             let status = match channel.is_welcome() {
-                None if len > 0 => return self.fail_if_silent(request),
+                None if record.len > 0 => return self.fail_if_silent(request),
                 Some(Err(status)) => status,
                 _ => transfer(request, window)?,
             };
@@ -397,22 +419,22 @@ impl State {
 
     #[cold]
     fn suspend(&mut self, queue: &SendQueue) {
-        self.mode = Mode::Suspended;
+        (self.mode, self.track) = (Mode::Suspended, None);
         let outcome = Outcome::marker(urma_cr_status::URMA_CR_WR_SUSPEND_DONE);
-        self.started.push_back(Started { outcome, signalled: SIGNALLED.into(), awaits: None });
+        self.started.push(Started { outcome, signalled: SIGNALLED.into(), awaits: None });
         queue.report_error();
     }
 
     #[inline(always)]
     fn complete(&mut self, queue: &SendQueue, outcome: Outcome) {
-        self.done.push_back(outcome);
+        self.done.push(outcome);
         queue.notifier.notify(true);
     }
 
     /// Completes the oldest request that has started.
     #[inline(always)]
     fn finish_oldest(&mut self, queue: &SendQueue, status: urma_cr_status) {
-        if let Some(Started { outcome, signalled, .. }) = self.started.pop_front()
+        if let Some(Started { outcome, signalled, .. }) = self.started.pop()
             && (signalled != 0 || status != OK)
         {
             self.complete(queue, Outcome { status, ..outcome });
@@ -519,7 +541,7 @@ impl State {
         if matches!(self.mode, Mode::Stopped { .. }) {
             return None;
         }
-        self.mode = Mode::Stopped { drained: false };
+        (self.mode, self.track) = (Mode::Stopped { drained: false }, None);
         self.leave_direct();
         Some(self.carriers.streams())
     }
