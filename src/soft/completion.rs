@@ -97,8 +97,8 @@ impl Jfc {
         unsafe {
             self.sources.as_owner(|sources| {
                 let mut count = 0;
-                for index in 0..sources.len() {
-                    count += match &sources[index].1 {
+                for (_, source) in sources.iter() {
+                    count += match source {
                         Source::Send(queue) => queue.poll(&mut out[count..]),
                         Source::Receive(queue) => queue.poll(&mut out[count..]),
                     };

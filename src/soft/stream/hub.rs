@@ -24,6 +24,8 @@ use crate::sync::{Next, Spawner, TaskHandle, lock, try_lock};
 /// doubles while callers prove to be busy.
 const FIRST_LOOK: Duration = Duration::from_micros(100);
 const LAST_LOOK: Duration = Duration::from_millis(1);
+/// After flushing many streams, it stays away this many times as long, so that they gather more.
+const RESPITE_PER_FLUSH: u32 = 3;
 /// How long it ignores polls after one of them let it down, as from a caller that polls once and
 /// then waits for a WRITE by reading memory.
 const DISTRUST: Duration = Duration::from_millis(20);
@@ -351,11 +353,14 @@ impl Hub {
         }
         // Pairs with the list's lock in `cork`: a stream that saw the timer set is in the list.
         drop(lock(&self.corked));
+        let start = Instant::now();
         self.uncork(true);
+        let respite = (start.elapsed() * RESPITE_PER_FLUSH).min(pace::FLOOD_TIME);
         let mut duty = lock(&self.duty);
         let (polled, was_away) = (self.polled.swap(false, Relaxed), duty.away);
         let away = polled && Instant::now() >= duty.stays_until;
-        duty.next_look = if polled { (duty.next_look * 2).min(LAST_LOOK) } else { FIRST_LOOK };
+        let usual = if polled { (duty.next_look * 2).min(LAST_LOOK) } else { FIRST_LOOK };
+        duty.next_look = usual.max(respite);
         self.set_away(&mut duty, away);
         drop(duty);
         if away {

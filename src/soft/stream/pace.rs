@@ -13,7 +13,7 @@ const COST_OF_A_PAUSE: u32 = 8;
 const UNCORKED_POSTS: u32 = 2;
 /// After holding this many requests back, a stream expects more for a while.
 const FLOOD: u64 = 4;
-const FLOOD_TIME: Duration = Duration::from_millis(1);
+pub(super) const FLOOD_TIME: Duration = Duration::from_millis(4);
 
 #[derive(Clone, Copy)]
 struct Burst {
