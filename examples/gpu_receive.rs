@@ -25,7 +25,7 @@ struct Options {
     #[arg(long)]
     gpu: Option<String>,
     /// Who calls DOCA's receive: thread, warp or block.
-    #[arg(long, default_value = "block")]
+    #[arg(long, default_value = "thread")]
     scope: Scope,
     /// Take only this port. On xdp and doca the host loses what is taken, DNS replies too.
     #[arg(long)]

@@ -13,12 +13,12 @@ use crate::packet::{Port, QueueId, RxQueue};
 /// How many threads of a kernel take part in DOCA's receive call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scope {
-    /// One.
-    Thread = 0,
-    /// A warp.
-    Warp = 1,
-    /// The whole block.
+    /// One. It is the default because it assumes the least of the SDK.
     #[default]
+    Thread = 0,
+    /// A warp. Check its results on your NIC before you rely on them.
+    Warp = 1,
+    /// The whole block. Check its results too.
     Block = 2,
 }
 
