@@ -15,13 +15,15 @@ pub(super) const DESTINATION_OPTIONS: u8 = 60;
 
 #[inline(always)]
 pub(super) fn flow_key(link_type: LinkType, frame: &[u8]) -> FlowKey {
-    FlowKey(plain_key(link_type, frame).unwrap_or_else(|| any_key(link_type, frame)))
+    let mut key = Bits::default();
+    headers(&mut key, link_type, frame);
+    FlowKey(key)
 }
 
 /// The key of the commonest frame, in a third of the instructions: whole TCP or UDP over IPv4
 /// without options, in Ethernet without tags.
 #[inline(always)]
-fn plain_key(link_type: LinkType, frame: &[u8]) -> Option<Bits> {
+pub(super) fn plain_key(link_type: LinkType, frame: &[u8]) -> Option<FlowKey> {
     let frame: &[u8; 38] = frame.first_chunk().filter(|_| link_type == LinkType::Ethernet)?;
     let start = u32::from_be_bytes(bytes(frame, 12)?) >> 8;
     let (total_len, fragment, protocol) = (be16(frame, 16)?, be16(frame, 20)? & 0x3fff, frame[23]);
@@ -33,14 +35,7 @@ fn plain_key(link_type: LinkType, frame: &[u8]) -> Option<Bits> {
     key.put_address(Side::Src, u128::from(addresses >> 32) << 96);
     key.put_address(Side::Dst, u128::from(addresses) << 96);
     key.put(Field::HAS_IP, true);
-    transport(&mut key, protocol, Some(&frame[34..])).map(|()| key)
-}
-
-#[inline(never)]
-fn any_key(link_type: LinkType, frame: &[u8]) -> Bits {
-    let mut key = Bits::default();
-    headers(&mut key, link_type, frame);
-    key
+    transport(&mut key, protocol, Some(&frame[34..])).map(|()| FlowKey(key))
 }
 
 #[inline(always)]
@@ -191,7 +186,8 @@ mod tests {
             frame[at] = value;
             for frame in [&frame, &frame[..at]] {
                 for link_type in [LinkType::Ethernet, LinkType::LinuxSll] {
-                    assert_eq!(flow_key(link_type, frame).0, any_key(link_type, frame));
+                    let long = flow_key(link_type, frame);
+                    assert_eq!(plain_key(link_type, frame).unwrap_or(long), long);
                 }
             }
         }

@@ -63,15 +63,20 @@ impl FlowKey {
             }
             _ => 0,
         };
-        let [src, dst] = [Side::Src, Side::Dst].map(|side| self.0.address(side).to_be_bytes());
-        let hash = |len: usize| {
-            terms(0, &src[..len]) ^ terms(len, &dst[..len]) ^ terms(2 * len, &ports.to_be_bytes())
-        };
-        if self.is_ipv4() { hash(4) } else { hash(16) }
+        let [src, dst] = [self.0.address(Side::Src), self.0.address(Side::Dst)];
+        let quarter = |address: u128, index: usize| (address >> (96 - 32 * index)) as u32;
+        if self.is_ipv4() {
+            return terms(0, quarter(src, 0)) ^ terms(1, quarter(dst, 0)) ^ terms(2, ports);
+        }
+        (0..4).fold(terms(8, ports), |hash, at| {
+            hash ^ terms(at, quarter(src, at)) ^ terms(4 + at, quarter(dst, at))
+        })
     }
 }
 
+/// What the input's word number `at` adds to the hash.
 #[inline(always)]
-fn terms(at: usize, input: &[u8]) -> u32 {
-    input.iter().zip(&TERMS[at..]).fold(0, |hash, (&byte, row)| hash ^ row[usize::from(byte)])
+fn terms(at: usize, word: u32) -> u32 {
+    let term = |index: usize| TERMS[4 * at + index][(word >> (24 - 8 * index)) as usize & 0xff];
+    term(0) ^ term(1) ^ term(2) ^ term(3)
 }

@@ -5,7 +5,7 @@ use std::mem;
 use super::burst::{self, BATCH_BYTES, BATCH_FRAMES, Batch, Window};
 use super::graph::Graph;
 use super::wave::{Part, WAVE_FRAMES, Wave};
-use super::{Action, Error, Frame, LinkType, MAX_FRAME_LEN, PortStats, QueueId, Result, parse};
+use super::{Action, Error, Frame, LinkType, MAX_FRAME_LEN, PortStats, QueueId, Result};
 
 /// A frame as its source has it.
 #[derive(Clone, Copy)]
@@ -123,7 +123,7 @@ impl Steering {
                     break;
                 };
                 held[frames] = Some(arrival);
-                self.wave.set(frames, parse::flow_key(link_type, data), data.len());
+                self.wave.parse(frames, link_type, data);
                 (frames, bytes) = (frames + 1, bytes + data.len());
             }
             if frames > 0 {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::{array, mem};
 
 use super::key::{Bits, Pattern, WORDS};
-use super::{Action, FlowKey, QueueId};
+use super::{Action, FlowKey, LinkType, QueueId, RssFields, parse};
 
 /// A bit of a word for each.
 pub(super) const WAVE_FRAMES: usize = u64::BITS as usize;
@@ -102,10 +102,25 @@ impl Wave {
         self.queued.push(Places::default());
     }
 
+    /// Puts a frame in place `at`.
     #[inline(always)]
-    pub fn set(&mut self, at: usize, FlowKey(Bits(key)): FlowKey, len: usize) {
+    pub fn parse(&mut self, at: usize, link_type: LinkType, frame: &[u8]) {
+        self.lens[at] = frame.len() as u32;
+        match parse::plain_key(link_type, frame) {
+            Some(key) => self.set_key(at, key),
+            None => self.parse_any(at, link_type, frame),
+        }
+    }
+
+    /// Out of line, so that the loop over plain frames keeps its values in registers.
+    #[inline(never)]
+    fn parse_any(&mut self, at: usize, link_type: LinkType, frame: &[u8]) {
+        self.set_key(at, parse::flow_key(link_type, frame));
+    }
+
+    #[inline(always)]
+    fn set_key(&mut self, at: usize, FlowKey(Bits(key)): FlowKey) {
         self.keys.iter_mut().zip(key).for_each(|(column, word)| column[at] = word);
-        self.lens[at] = len as u32;
     }
 
     #[inline(always)]
@@ -116,17 +131,21 @@ impl Wave {
     /// `among` is not empty. Only the words that the pattern looks at cost anything.
     #[inline(always)]
     pub fn matching(&self, among: Places, pattern: &Pattern) -> Places {
-        let (span, mut differences) = (among.span(), [0; WAVE_FRAMES]);
-        let differences = &mut differences[span.clone()];
-        for ((column, mask), value) in self.keys.iter().zip(pattern.mask.0).zip(pattern.value.0) {
-            if mask != 0 {
-                for (difference, word) in differences.iter_mut().zip(&column[span.clone()]) {
-                    *difference |= (word ^ value) & mask;
-                }
+        const RUN: usize = 8;
+        let (span, mut equal) = (among.span(), 0);
+        let looked_at =
+            Places(pattern.mask.0.iter().rfold(0, |words, &it| 2 * words + u64::from(it != 0)));
+        for run in span.start / RUN..span.end.div_ceil(RUN) {
+            let mut differences = [0; RUN];
+            for word in looked_at {
+                let (mask, value) = (pattern.mask.0[word], pattern.value.0[word]);
+                let keys: &[_; RUN] = &self.keys[word].as_chunks().0[run];
+                differences = array::from_fn(|at| differences[at] | (keys[at] ^ value) & mask);
             }
+            equal |= differences.iter().rfold(0, |bits, &it| 2 * bits + u64::from(it == 0))
+                << (run * RUN);
         }
-        let equal = differences.iter().rfold(0, |equal, &it| 2 * equal + u64::from(it == 0));
-        Places(equal << span.start & among.0)
+        Places(equal & among.0)
     }
 
     /// Those of `among`, which is not empty, that have at most `len` bytes.
@@ -162,6 +181,19 @@ impl Wave {
         queued.0 |= places.0;
     }
 
+    #[inline(never)]
+    fn spread(&mut self, places: Places, queues: &[QueueId], fields: RssFields) {
+        // Two short loops, since the processor can then work on several frames at once.
+        let mut hashes = [0; WAVE_FRAMES];
+        places.for_each(|at| hashes[at] = FlowKey(self.key(at)).rss_hash(fields));
+        let count = queues.len();
+        for at in places {
+            let hash = hashes[at] as usize;
+            let turn = if count.is_power_of_two() { hash & (count - 1) } else { hash % count };
+            self.enqueue(queues[turn], Places(1 << at));
+        }
+    }
+
     /// Takes a queue's index and all the frames that were sent to it.
     #[inline]
     pub fn take_queued(&mut self) -> Option<(usize, Places)> {
@@ -173,12 +205,7 @@ impl Wave {
     pub fn send(&mut self, part: Part, action: &Action) {
         match action {
             Action::Queue(queue) => self.enqueue(*queue, part.places),
-            Action::Rss { queues, fields } => {
-                for at in part.places {
-                    let hash = FlowKey(self.key(at)).rss_hash(*fields);
-                    self.enqueue(queues[hash as usize % queues.len()], Places(1 << at));
-                }
-            }
+            Action::Rss { queues, fields } => self.spread(part.places, queues, *fields),
             Action::Pipe(pipe) => match self.onward.last_mut() {
                 Some((last, bound)) if *last == pipe.index => bound.add(part),
                 _ => self.onward.push((pipe.index, part)),

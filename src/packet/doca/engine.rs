@@ -19,13 +19,9 @@ pub struct ProgressEngine {
     pub wake: Event,
 }
 
-fn system(what: &str, cause: std::io::Error) -> Error {
-    Error::system(what)(cause)
-}
-
 impl ProgressEngine {
     pub fn new() -> Result<Self> {
-        let wake = Event::new().map_err(|cause| system("create an eventfd", cause))?;
+        let wake = Event::new().map_err(Error::system("create an eventfd"))?;
         let mut notification = -1;
         // SAFETY: an engine has no parents.
         unsafe {
@@ -67,7 +63,6 @@ impl ProgressEngine {
     pub fn sleep(&self, wait: Wait) -> Result<()> {
         // SAFETY: the descriptor is open for as long as the engine lives.
         let notification = unsafe { BorrowedFd::borrow_raw(self.notification) };
-        sleep_on([notification, self.wake.as_fd()], wait)
-            .map_err(|cause| system("wait for the NIC", cause))
+        sleep_on([notification, self.wake.as_fd()], wait).map_err(Error::system("wait for the NIC"))
     }
 }
