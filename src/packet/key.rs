@@ -15,7 +15,7 @@ pub(super) const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 pub(super) const WORDS: usize = 6;
 
 /// Whether an EtherType field starts a VLAN tag.
-#[inline]
+#[inline(always)]
 pub(super) fn is_vlan_tag(ether_type: u16) -> bool {
     VLAN_TAGS.contains(&ether_type)
 }
@@ -26,7 +26,7 @@ pub(super) fn names_payload(ether_type: u16) -> bool {
     ether_type >= 0x0600 && !is_vlan_tag(ether_type)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn has_ports(protocol: u8) -> bool {
     // A bit test, since a branch between the two is a coin toss on mixed traffic.
     protocol < 32 && (1_u32 << TCP | 1 << UDP) >> protocol & 1 != 0
@@ -58,7 +58,7 @@ impl Field {
         Self { word, shift, width }
     }
 
-    #[inline]
+    #[inline(always)]
     pub const fn max(self) -> u64 {
         (1 << self.width) - 1
     }
@@ -78,7 +78,7 @@ pub(super) struct Bits(pub [u64; WORDS]);
 
 impl Bits {
     /// Fills a field that is still 0.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, field: Field, value: impl Into<u64>) {
         self.0[field.word] |= (value.into() & field.max()) << field.shift;
     }
@@ -88,7 +88,7 @@ impl Bits {
         (self.0[field.word] >> field.shift) & field.max()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn put_address(&mut self, side: Side, address: u128) {
         self.0[side as usize] = (address >> 64) as u64;
         self.0[side as usize + 1] = address as u64;
