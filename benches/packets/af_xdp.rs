@@ -33,13 +33,10 @@ pub struct Setting {
 }
 
 /// Each round runs them all, and the best is reported.
-pub const SETTINGS: [Setting; 6] = [
-    Setting { chunks: 256, nap_us: None },
+pub const SETTINGS: [Setting; 3] = [
     Setting { chunks: 512, nap_us: None },
     Setting { chunks: 2048, nap_us: None },
-    Setting { chunks: 512, nap_us: Some(50) },
     Setting { chunks: 1024, nap_us: Some(200) },
-    Setting { chunks: 2048, nap_us: Some(200) },
 ];
 
 impl fmt::Display for Setting {

@@ -23,16 +23,17 @@ impl Veth {
     /// Moves the calling thread to the receiving end.
     pub fn new(frame_len: usize) -> Outcome<Self> {
         let lab = Lab::with(&format!("mtu {}", frame_len.max(1514) - 14));
-        lab.add_addresses();
         // The sender cuts its frames up itself, and hands them to a kernel thread of the receiver,
         // as a NIC would. By default, veth does the receiver's work inside the sender's call.
-        // Neither end needs ARP, whose frames a bare AF_XDP receiver would take.
+        // Neither end has IPv6 or needs ARP, whose frames a bare AF_XDP receiver would take.
         lab.far.shell(&format!(
-            "ethtool -K {FAR} tso off tx-udp-segmentation off
+            "ip addr add 10.0.0.1/24 dev {FAR}
+             ethtool -K {FAR} tso off tx-udp-segmentation off
              ip neigh add 10.0.0.2 lladdr {NEAR_MAC} dev {FAR}"
         ));
         shell(&format!(
-            "ethtool -K {NEAR} gro on
+            "ip addr add 10.0.0.2/24 dev {NEAR}
+             ethtool -K {NEAR} gro on
              ip neigh add 10.0.0.1 lladdr 02:00:00:00:00:01 dev {NEAR}
              unshare --mount sh -ec 'mount -t sysfs none /sys; echo 1 > /sys/class/net/{NEAR}/threaded'"
         ));
