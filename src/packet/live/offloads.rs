@@ -18,17 +18,26 @@ const GRE_HAS_CHECKSUM: u8 = 0x80;
 /// The ones' complement sum of `bytes` and `start`.
 #[inline(always)]
 fn sum(bytes: &[u8], start: u32) -> u16 {
-    // Little-endian words give the same sum with its bytes swapped, and vectorise.
+    // Little-endian words give the same sum with its bytes swapped. Long runs vectorise.
+    let (runs, mut rest) = bytes.as_chunks::<64>();
+    let mut total = words(runs.as_flattened());
+    total += take::<32>(&mut rest) + take::<16>(&mut rest) + take::<8>(&mut rest);
+    total += take::<4>(&mut rest) + take::<2>(&mut rest) + take::<1>(&mut rest);
+    fold(total + u64::from(start.swap_bytes())).swap_bytes()
+}
+
+/// The sum of little-endian words, the last of which may be short.
+#[inline(always)]
+fn words(bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks::<4>();
-    let last = match *rest {
-        [a] => [a, 0, 0, 0],
-        [a, b] => [a, b, 0, 0],
-        [a, b, c] => [a, b, c, 0],
-        _ => [0; 4],
-    };
-    let widen = |word| u64::from(u32::from_le_bytes(word));
-    let words: u64 = words.iter().copied().map(widen).sum();
-    fold(words + widen(last) + u64::from(start.swap_bytes())).swap_bytes()
+    let last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+    words.iter().map(|&word| u64::from(u32::from_le_bytes(word))).sum::<u64>() + last
+}
+
+/// Takes and sums `N` bytes, if there are as many. A fixed length needs no loop.
+#[inline(always)]
+fn take<const N: usize>(bytes: &mut &[u8]) -> u64 {
+    bytes.split_off(..N).map_or(0, words)
 }
 
 /// Adding a number to its own rotation leaves the carried sum of its halves in the upper one.
@@ -38,7 +47,7 @@ fn fold(total: u64) -> u16 {
     (half.wrapping_add(half.rotate_left(16)) >> 16) as u16
 }
 
-#[inline]
+#[inline(always)]
 fn put(frame: &mut [u8], at: usize, value: u16) {
     frame[at..at + 2].copy_from_slice(&value.to_be_bytes());
 }
@@ -52,7 +61,7 @@ pub(super) fn finish_checksum(frame: &mut [u8], start: usize, offset: usize) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn put_checksum(frame: &mut [u8], start: usize, offset: usize, sum: u16) {
     // To UDP, whose field is at 6, 0 means none.
     put(frame, start + offset, if sum == 0xffff && offset == 6 { sum } else { !sum });
@@ -61,7 +70,20 @@ fn put_checksum(frame: &mut [u8], start: usize, offset: usize, sum: u16) {
 /// Finishes a checksum that looks begun, for XDP, which is not told. Leaves a right one alone.
 #[inline]
 pub(super) fn finish_checksum_if_begun(frame: &mut [u8]) -> Option<()> {
-    let ip = Ip::outermost(LinkType::Ethernet, frame)?;
+    // With the commonest headers, every offset is then a constant.
+    let start: &[u8; 42] = frame.first_chunk()?;
+    if start[12..15] == [0x08, 0x00, 0x45] && start[23] == UDP {
+        let is_fragment = be16(start, 20)? & 0x3fff != 0;
+        return finish_if_begun(
+            Ip { start: 14, end: 34, is_v4: true, protocol: UDP, is_fragment },
+            frame,
+        );
+    }
+    finish_if_begun(Ip::outermost(LinkType::Ethernet, frame)?, frame)
+}
+
+#[inline(always)]
+fn finish_if_begun(ip: Ip, frame: &mut [u8]) -> Option<()> {
     let (start, offset) = (ip.end, checksum_offset(ip.protocol)?);
     let segment = frame.get(start..ip.stated_end(frame)?)?;
     let begun = ip.pseudo_sum(frame, segment.len());
@@ -220,5 +242,21 @@ impl<'a> Merged<'a> {
         let Some(tunnel) = self.tunnel else { return Some(()) };
         let has_checksum = tunnel.protocol == UDP && be16(out, tunnel.end + 6)? != 0;
         tunnel.refit(out, index, has_checksum)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sum_is_right_at_every_length() {
+        let bytes: Vec<_> = (0..300_u32).map(|at| (at * at * 7 + 201) as u8).collect();
+        for part in (0..bytes.len()).map(|len| &bytes[..len]) {
+            let word =
+                |pair: &[u8]| u32::from(pair[0]) << 8 | u32::from(*pair.get(1).unwrap_or(&0));
+            let total = part.chunks(2).map(word).sum::<u32>() + 0x1234;
+            assert_eq!(u32::from(sum(part, 0x1234)), (total - 1) % 0xffff + 1, "{}", part.len());
+        }
     }
 }
