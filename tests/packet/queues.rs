@@ -87,6 +87,47 @@ fn a_long_file_delivers_its_rare_matches() {
     assert_eq!(numbers_by_queue(&mut queues), [[50_000, 100_000, 150_000, MANY]]);
 }
 
+/// A consumer reads a file itself, unless it is slow, polls, or has only some of the queues.
+#[test]
+fn a_file_gives_the_same_frames_and_fault_whoever_reads_it() {
+    // Stretches in which all frames are wanted alternate with those in which few are.
+    let is_wanted = |number: usize| (number / 3000).is_multiple_of(2) || number.is_multiple_of(20);
+    let data = |number: usize| {
+        let padding = number.to_le_bytes().repeat(number % 100);
+        [udp4(number as u16, is_wanted(number).into()), padding].concat()
+    };
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(&pcap_of((1..=20_000).map(data))).unwrap();
+    file.write_all(&[0xff; 20]).unwrap();
+
+    for manner in ["quick", "slow", "polls at times", "another queue at times"] {
+        let port = Port::open_capture(file.path()).unwrap();
+        let (mut queue, mut _other) = (RxQueue::new(&port).unwrap(), None);
+        FlowPipe::root(&port).add(0, Match::udp4().dst_port(1), Action::queue(&queue)).unwrap();
+        let mut wanted = (1..=20_000).filter(|&number| is_wanted(number));
+        for turn in 0.. {
+            let is_time = turn % 5 > 2;
+            let received = match manner {
+                "polls at times" if is_time => queue.try_recv(),
+                "another queue at times" => {
+                    _other = is_time.then(|| RxQueue::new(&port).unwrap());
+                    queue.recv()
+                }
+                _ => queue.recv(),
+            };
+            let Ok(Some(burst)) = received else { break };
+            if manner == "slow" {
+                thread::sleep(MOMENT);
+            }
+            for (frame, number) in burst.iter().zip(wanted.by_ref()) {
+                assert!(frame.number == number as u64 && frame.data == data(number), "{manner}");
+            }
+        }
+        assert_eq!(wanted.next(), None, "{manner}");
+        assert!(matches!(queue.recv(), Err(Error::AbsurdLength { .. })), "{manner}");
+    }
+}
+
 #[test]
 fn a_slow_consumer_makes_the_source_wait() {
     let (port, mut queues) = busy_port(&[1]);

@@ -96,6 +96,27 @@ fn ten_thousand_exact_rules_each_count_their_own_frames() {
 }
 
 #[test]
+fn a_wide_rule_is_checked_against_many_narrow_ones_as_they_come_and_go() {
+    let mut root = FlowPipe::root(&port_of(vec![]));
+    let net = |third, last, len| Match::ipv4().src_prefix([10, 0, third, last], len);
+    let add = |root: &mut FlowPipe, matching| root.add(0, matching, Action::Drop);
+    for third in (0..=254).step_by(2) {
+        add(&mut root, net(third, 1, 32)).unwrap();
+    }
+    add(&mut root, net(1, 0, 24)).unwrap();
+    assert!(matches!(add(&mut root, net(2, 0, 24)), Err(Error::Overlap(_))));
+
+    let late = [1, 2].map(|last| add(&mut root, net(3, last, 32)).unwrap());
+    for rule in late {
+        assert!(
+            matches!(add(&mut root, net(3, 0, 24)), Err(Error::Overlap(it)) if late.contains(&it))
+        );
+        root.remove(rule).unwrap();
+    }
+    add(&mut root, net(3, 0, 24)).unwrap();
+}
+
+#[test]
 fn rss_spreads_flows_by_their_hash() {
     let sent: Vec<_> = (0..600).map(|n| udp4(n % 200, 9)).collect();
     for (fields, queues_used) in [(RssFields::AddressesAndPorts, 3), (RssFields::Addresses, 1)] {

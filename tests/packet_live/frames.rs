@@ -11,7 +11,7 @@ use wharfage::packet::{Backend, LinkType, Match, Port};
 
 use crate::lab::{FAR, Lab, NEAR, PATIENCE, Wire, bring_up, shell, wait_until_up};
 use crate::packet_support::{UDP, catch_all, ethernet, ip_packet, udp4};
-use crate::{near, on_both, queue_for, receive, receive_until, settled};
+use crate::{near, on_both, queue_for, receive, receive_until, settled, stay_on_one_cpu};
 
 on_both!(
     frames_have_their_number_time_and_length,
@@ -315,4 +315,19 @@ fn a_tun_interface_gives_raw_ip() {
     tun.write_all(packet).unwrap();
     let frame = queue.recv_timeout(PATIENCE).unwrap().unwrap().iter().next().unwrap();
     assert_eq!((frame.link_type, frame.data), (LinkType::RawIp, packet));
+}
+
+/// A few chunks serve while the port keeps up, and the rest when a burst outruns it.
+#[test]
+#[ignore = "needs root, for a network namespace"]
+fn xdp_frames_keep_their_bytes_over_laps_of_the_ring_at_any_pace() {
+    let lab = Lab::new();
+    stay_on_one_cpu();
+    let (port, wire) = (near(Backend::Xdp).depth(2048).open().unwrap(), lab.wire());
+    let (mut queue, mut serials) = (catch_all(&port), 0..);
+    for count in [100, 500, 1, 511, 2000, 513, 300, 300, 300, 300, 2048, 1024, 10] {
+        let sent: Vec<_> = serials.by_ref().take(count).map(|serial| udp4(serial, 9)).collect();
+        crate::ahead_of_others(|| wire.send_all(&sent));
+        assert!(receive(&mut queue, count) == sent, "a burst of {count}");
+    }
 }

@@ -47,14 +47,7 @@ fn under_overload_sent_is_delivered_plus_dropped(backend: Backend) {
     let (mut queue, frame, mut sent) = (catch_all(&port), udp_frame(&[], 1500), 0);
     let mut delivered = 0;
     for _ in 0..5 {
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                let first = libc::sched_param { sched_priority: 1 };
-                // SAFETY: the pointer outlives the call.
-                unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &first) };
-                wire.send_all(std::iter::repeat_n(&frame, 4000));
-            });
-        });
+        crate::ahead_of_others(|| wire.send_all(std::iter::repeat_n(&frame, 4000)));
         sent += 4000;
         settled(&port, sent);
         delivered += queue.recv().unwrap().unwrap().len() as u64;

@@ -84,3 +84,15 @@ fn stay_on_one_cpu() {
     one.set(rustix::thread::sched_getcpu());
     rustix::thread::sched_setaffinity(None, &one).unwrap();
 }
+
+/// Runs `work` at a real-time priority, so that no ordinary thread on its CPU runs meanwhile.
+fn ahead_of_others(work: impl FnOnce() + Send) {
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let first = libc::sched_param { sched_priority: 1 };
+            // SAFETY: the pointer outlives the call.
+            unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &first) };
+            work();
+        });
+    });
+}
