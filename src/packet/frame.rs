@@ -53,11 +53,13 @@ pub enum LinkType {
 
 impl LinkType {
     /// The `LINKTYPE_` number that capture files use.
+    #[inline]
     pub const fn code(self) -> u16 {
         self as u16
     }
 
     /// The link type with this `LINKTYPE_` number, if it is supported.
+    #[inline]
     pub const fn from_code(code: u16) -> Option<Self> {
         Some(match code {
             0 => Self::Null,

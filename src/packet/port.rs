@@ -17,8 +17,9 @@ use super::{Error, PortBuilder, PortStats, Result};
 /// [`RxQueue`](super::RxQueue)s.
 ///
 /// A thread of the port's own reads and steers. On an interface it starts at once; on a capture,
-/// with the first receive on one of the port's queues, so set up the rules before that. The port
-/// lives until its last clone, pipe and queue are dropped, in any order.
+/// with the first receive on one of the port's queues, so set up the rules before that. A quick
+/// consumer of all the queues reads a regular file itself, inside its receives. The port lives
+/// until its last clone, pipe and queue are dropped, in any order.
 #[derive(Clone)]
 pub struct Port {
     pub(super) engine: Arc<Engine>,
