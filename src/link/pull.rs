@@ -12,7 +12,7 @@ use crate::urma::{Access, Context, Segment};
 const MIN_REGISTERED: usize = 64 << 10;
 
 /// A longer message would only flush the cache.
-const MIN_STREAMED: usize = 16 << 20;
+const MIN_STREAMED: usize = 8 << 20;
 
 /// Copies a piece of a message of `whole` bytes.
 pub(super) fn copy_piece(from: &[u8], into: &mut [u8], whole: usize) {

@@ -12,6 +12,9 @@ use crate::sync::Wait;
 
 /// How many calls may be served from what is at hand before the other links are seen to.
 const QUANTUM: u32 = 256;
+/// How many times as long as usual a wait polls while large messages cross the network. A piece takes
+/// longer than one spell, and after a sleep other threads would have to move it.
+const SPELLS_IN_TRANSFER: u32 = 10;
 
 /// What a round has done.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,7 +77,7 @@ impl Endpoint {
         wait: Wait,
         mut look: impl FnMut(&mut Self, bool) -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut waiter = Waiter::new(wait);
+        let (mut waiter, mut spells) = (Waiter::new(wait), 0);
         loop {
             let progress = self.round(wanted);
             if let Some(found) = look(self, progress == Progress::Wanted)? {
@@ -85,10 +88,20 @@ impl Endpoint {
             }
             match progress {
                 Progress::None if wait != Wait::No && self.respite.take() => {}
-                Progress::None if waiter.pause(&self.poller)? => self.arm_links(),
+                Progress::None if waiter.pause(&self.poller)? => {
+                    spells += 1;
+                    if spells < SPELLS_IN_TRANSFER && self.has_far_transfers() {
+                        waiter.progressed()?;
+                    } else {
+                        self.arm_links();
+                    }
+                }
                 Progress::None => {}
                 Progress::Arrivals if wait == Wait::No => {}
-                _ => waiter.progressed()?,
+                _ => {
+                    spells = 0;
+                    waiter.progressed()?;
+                }
             }
         }
     }
@@ -100,6 +113,11 @@ impl Endpoint {
         mut look: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
         self.wait_for_wanted(None, wait, |it, _| look(it))
+    }
+
+    fn has_far_transfers(&self) -> bool {
+        let mut links = self.peers.entries.iter().filter_map(|(_, it)| it.outbound.as_ref());
+        !self.address().is_local() && (self.pulls > 0 || links.any(|it| it.has_offers()))
     }
 
     fn arm_links(&mut self) {
