@@ -81,7 +81,8 @@ fn ratios_pair_one_round_in_one_state_with_the_best_peer_and_setting() {
     let rows = rows::all();
     let report = Report::new(&rows, &samples);
     let outcomes = &report.to_json("")["rows"];
-    for (index, state, ratio, met) in [(0, "slow", 1.5, false), (1, "fast", 3.0, true)] {
+    // In the fast state libfabric has no figure, and might have been the best.
+    for (index, state, ratio, met) in [(0, "slow", 1.5, Some(false)), (1, "fast", 3.0, None)] {
         let spread = json!({"median": ratio, "least": ratio, "most": ratio, "pairs": 1});
         let outcome = &outcomes[index];
         assert_eq!([&outcome["state"], &outcome["met"]], [&json!(state), &json!(met)]);
@@ -98,7 +99,7 @@ fn times_are_better_when_less_and_each_kind_of_target_can_be_missed() {
         Report::new(&rows, &samples).to_json("")["rows"][0]["met"].as_bool()
     };
     for (row, good, bad, other) in [
-        ("tag_8_latency", 89.0, 91.0, "UCX"),
+        ("tcp_tag_8_latency", 99.0, 101.0, "UCX"),
         ("write_1m", 96.0, 94.0, "memcpy"),
         ("safe_write", 101.0, 103.0, "C call"),
         ("case_tag_connect", 9e5, 11e5, "nobody"),

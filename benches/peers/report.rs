@@ -53,10 +53,16 @@ impl<'a> Outcome<'a> {
         }
     }
 
+    fn has_every_peer(&self) -> bool {
+        self.row.peers.iter().all(|peer| self.ratio_to(self.standings.best(peer.side)).is_some())
+    }
+
     fn is_met(&self) -> Option<bool> {
         let score = self.score()?.median;
         match self.row.target {
             Target::None => None,
+            // The peer that has no figure might be the best.
+            Target::OverPeer(least) if score >= least && !self.has_every_peer() => None,
             Target::OverPeer(least) | Target::OfLimit(least) => Some(score >= least),
             Target::AboveLimit(most) | Target::AtMost(most) => Some(score <= most),
         }
@@ -72,7 +78,7 @@ impl<'a> Outcome<'a> {
             Target::AboveLimit(most) => (format!("{most} ns more{shown}"), most),
         };
         match (self.is_met().zip(score), self.row.target) {
-            (None, _) => format!("{target}: no pair"),
+            (None, _) => format!("{target}: undecided"),
             (Some((true, _)), _) => format!("{target}: met"),
             (Some((_, score)), Target::AboveLimit(_)) => {
                 format!("{target}: **missed by {:.1} ns**", score.median - miss)

@@ -60,39 +60,33 @@ impl Ucx {
     }
 }
 
-fn ucx_on_one_host(
-    perftest: Option<&'static str>,
-    driver: Option<&'static str>,
-    size: usize,
-    unit: Unit,
-) -> Vec<Entrant> {
-    let tunings = if size <= 2048 { SMALL } else { LARGE };
-    let nanoseconds = if unit.less_is_better() { 800 + size / 3 } else { 100 + size / 10 };
-    Ucx { perftest, driver, tunings, nanoseconds }.entrants(size, unit.key())
-}
-
-/// Its default beside copies through shared memory in place of `process_vm_readv`.
-fn libfabric(test: &str, size: usize, pointer: &str, tries_copies: bool) -> Vec<Entrant> {
-    let tunings = [("", ""), ("no cma", "FI_SHM_DISABLE_CMA=1")];
-    let entrant = |&(setting, settings): &Tuning| {
-        let (settings, arguments) = (settings.into(), format!("{test} {size}"));
-        let program = Program::Driver { name: "libfabric", settings, arguments };
-        Entrant { setting: setting.into(), ..Entrant::new("libfabric", program, pointer) }
-    };
-    tunings[..1 + usize::from(tries_copies)].iter().map(entrant).collect()
+fn libfabric((setting, settings): Tuning, test: &str, size: usize, pointer: &str) -> Entrant {
+    let (settings, arguments) = (settings.into(), format!("{test} {size}"));
+    let program = Program::Driver { name: "libfabric", settings, arguments };
+    Entrant { setting: setting.into(), ..Entrant::new("libfabric", program, pointer) }
 }
 
 /// `tag_bw`, `tag_lat` or `tag_rewrite`.
 pub fn tagged(test: &'static str, size: usize, unit: Unit) -> Vec<Entrant> {
+    let tunings = if size <= 2048 { SMALL } else { LARGE };
+    let nanoseconds = if unit.less_is_better() { 800 + size / 3 } else { 150 + size / 6 };
     let perftest = Some(test).filter(|&test| test != "tag_rewrite");
-    let ucx = ucx_on_one_host(perftest, Some(test), size, unit);
-    [ucx, libfabric(test, size, unit.key(), size > 4096)].concat()
+    let mut entrants =
+        Ucx { perftest, driver: Some(test), tunings, nanoseconds }.entrants(size, unit.key());
+    entrants.push(libfabric(("", ""), test, size, unit.key()));
+    if size > 4096 {
+        entrants.push(libfabric(("no cma", "FI_SHM_DISABLE_CMA=1"), test, size, unit.key()));
+    } else if test == "tag_bw" {
+        // A sender that runs ahead floods it with unexpected messages.
+        entrants.push(libfabric(("in windows", ""), "tag_windows", size, unit.key()));
+    }
+    entrants
 }
 
 pub fn matching(case: &'static str, entries: usize) -> Vec<Entrant> {
     let ucx = Ucx { perftest: None, driver: Some(case), tunings: &SMALL[..2], nanoseconds: 1 };
     let pointer = format!("/{case}");
-    [ucx.entrants(entries, &pointer), libfabric(case, entries, &pointer, false)].concat()
+    [ucx.entrants(entries, &pointer), vec![libfabric(("", ""), case, entries, &pointer)]].concat()
 }
 
 /// With `lends`, also the receive that leaves the bytes where they are, as our reader does.

@@ -154,6 +154,20 @@ static inline void stream(uint64_t count, bool rewrites) {
 static void tag_bw(uint64_t count) { stream(count, false); }
 static void tag_rewrite(uint64_t count) { stream(count, true); }
 
+// The receiver asks for each window, so that no message is unexpected.
+static void tag_windows(uint64_t count) {
+    for (size_t run; (run = count < window ? count : window); count -= run) {
+        struct operation asking;
+        if (leads) post_receive(own, buffers, 0, ~TAG, 0, &asking), await(&asking);
+        for (size_t slot = 0; slot < run; slot++) {
+            if (leads) post_send(own, buffers + slot * size, size, TAG, &operations[slot]);
+            else post_receive(own, buffers + slot * size, size, TAG, 0, &operations[slot]);
+        }
+        if (!leads) post_send(own, buffers, 0, ~TAG, &asking), await(&asking);
+        for (size_t slot = 0; slot < run; slot++) await(&operations[slot]);
+    }
+}
+
 static void tag_lat(uint64_t count) {
     while (count--) {
         post_receive(own, buffers + size, size, TAG, 0, &operations[1]);
@@ -211,5 +225,6 @@ static void run_shared_test(int count, char **arguments) {
     start_pair();
     if (!strcmp(test, "tag_bw")) time_pair(tag_bw, 1);
     if (!strcmp(test, "tag_rewrite")) time_pair(tag_rewrite, 1);
+    if (!strcmp(test, "tag_windows")) time_pair(tag_windows, 1);
     if (!strcmp(test, "tag_lat")) time_pair(tag_lat, 2);
 }
