@@ -15,7 +15,7 @@ use crate::sync::Socket;
 use crate::sys::urma::{urma_cr_status, urma_sge_t};
 
 /// Far enough for a line to arrive from the receiver's core before a short message needs it.
-const PREFETCH_DISTANCE: usize = 512;
+const PREFETCH_DISTANCE: usize = 1024;
 
 /// The sending end.
 pub(super) struct Outbound {
@@ -88,7 +88,11 @@ impl Outbound {
             record,
             #[inline(always)]
             |ring, at| {
-                prefetch_for_write(ring.base().wrapping_add(at + PREFETCH_DISTANCE));
+                let (mut ahead, len) = (0, PREFETCH_DISTANCE.min(record.size() as usize));
+                while ahead < len {
+                    prefetch_for_write(ring.base().wrapping_add(at + PREFETCH_DISTANCE + ahead));
+                    ahead += 64;
+                }
                 // SAFETY: the slack holds the largest message, and the caller vouches for the source.
                 unsafe { super::request::gather(payload, ring.base().add(at)) }
             },

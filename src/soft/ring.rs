@@ -87,7 +87,8 @@ impl Record {
         if self.opcode == urma_cr_opcode::URMA_CR_OPC_WRITE_WITH_IMM { 0 } else { self.len }
     }
 
-    fn size(&self) -> u64 {
+    #[inline(always)]
+    pub fn size(&self) -> u64 {
         (PAYLOAD as u64 + u64::from(self.payload_len())).next_multiple_of(LINE)
     }
 }
