@@ -20,7 +20,7 @@ use super::receipts::{JOB_WORD, Receipts};
 use super::wire::Wire;
 use super::{Error, Result};
 use crate::urma::{
-    self, Access, Buffers, Context, Jetty, Jfce, Operation, Order, QueueConfig, RemoteJetty,
+    self, Access, Buffers, Context, Jetty, Jfce, Operation, Order, QueueOptions, RemoteJetty,
     RemoteSegment, Request, Segment, Status,
 };
 
@@ -69,12 +69,12 @@ pub(super) struct Courier {
 
 impl Courier {
     pub fn jetty(jfce: &Jfce) -> Result<Jetty> {
-        let mut config = QueueConfig::new(jfce.context());
+        let mut config = QueueOptions::new(jfce.context());
         config.send_depth = config.send_depth.min(SEND_DEPTH);
         config.receive_depth = config.receive_depth.min(WAKE_UPS);
         config.inline = config.inline.min(size_of::<Job>());
         (config.send_pieces, config.receive_pieces) = (1, 1);
-        let mut jetty = Jetty::with_config(jfce, &config)?;
+        let mut jetty = Jetty::with_options(jfce, &config)?;
         restock(&mut jetty)?;
         Ok(jetty)
     }
@@ -89,7 +89,7 @@ impl Courier {
         let context = jetty.send_jfc().jfce().context().clone();
         Ok(Self {
             jetty,
-            depth: QueueConfig::new(&context).send_depth.min(SEND_DEPTH),
+            depth: QueueOptions::new(&context).send_depth.min(SEND_DEPTH),
             target: context.import_jetty(&sender.jetty)?,
             feedback: context.import_segment(&sender.segment)?,
             wire: wire.clone(),

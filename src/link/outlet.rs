@@ -23,7 +23,7 @@ use super::receipts::{FEEDBACK_SIZE, HEAD_WORD};
 use super::wire::Wire;
 use super::{Error, Poller, Result, Waiter};
 use crate::sync::{BiasedLock, Owner, Wait};
-use crate::urma::{Access, Jetty, QueueConfig, RemoteSegment};
+use crate::urma::{Access, Jetty, QueueOptions, RemoteSegment};
 
 /// How long calls that do not wait rely on WRITEs for news, before they use the socket.
 pub(super) const TRUST_IN_WRITES: Duration = Duration::from_millis(1);
@@ -40,8 +40,8 @@ pub(super) struct OutletDraft {
     feedback: Lendable,
 }
 
-fn queue_config(poller: &Poller, send_depth: usize) -> QueueConfig {
-    let (mut config, limits) = (QueueConfig::new(poller.context()), poller.context().limits());
+fn queue_config(poller: &Poller, send_depth: usize) -> QueueOptions {
+    let (mut config, limits) = (QueueOptions::new(poller.context()), poller.context().limits());
     (config.send_pieces, config.receive_pieces, config.receive_depth) = (1, 1, 1);
     config.send_depth = send_depth.min(limits.max_send_depth).min(limits.max_jfc_depth - 1);
     config
@@ -54,7 +54,7 @@ impl OutletDraft {
             return Err(Error::Invalid("the device's limits are too small for a link"));
         }
         Ok(Self {
-            anchor: Jetty::with_config(&poller.bell.jfce, &queue_config(poller, 4))?,
+            anchor: Jetty::with_options(&poller.bell.jfce, &queue_config(poller, 4))?,
             feedback: Lendable::new(poller.context(), FEEDBACK_SIZE, Access::ReadWrite)?,
         })
     }

@@ -15,7 +15,7 @@ use super::outbox::Outbox;
 use super::wire::Wire;
 use super::{Error, Result};
 use crate::sync::{BiasedLock, lock};
-use crate::urma::{self, Jfce, Publisher, QueueConfig, RemoteJetty, RemoteSegment, Segment};
+use crate::urma::{self, Jfce, Publisher, QueueOptions, RemoteJetty, RemoteSegment, Segment};
 
 /// What the application's thread and the agent share, outside the [`Outbox`].
 pub(super) struct Shared {
@@ -34,7 +34,7 @@ pub(super) struct Shared {
 /// All that a send queue for the lane is made of.
 pub(super) struct Route {
     pub jfce: Jfce,
-    pub config: QueueConfig,
+    pub config: QueueOptions,
     pub mirror: Segment,
     pub target: RemoteJetty,
     pub lane: RemoteSegment,

@@ -9,7 +9,7 @@ use super::agent::Agent;
 use super::{Error, Result};
 use crate::pollable::AnyOf;
 use crate::sync::{Event, Spawner, Spinner, Wait, sleep_on, try_lock};
-use crate::urma::{Context, Jfc, Jfce, Jfr, QueueConfig};
+use crate::urma::{Context, Jfc, Jfce, Jfr, QueueOptions};
 
 /// The part of a [`Poller`] that the agent's tasks may hold.
 pub(super) struct Bell {
@@ -39,7 +39,7 @@ impl Poller {
     pub fn new(context: &Context) -> Result<Self> {
         let (agent, jfce) = (Agent::of(context)?, Jfce::new(context)?);
         let driver = if context.network().is_some() && context.device().is_software() {
-            let mut config = QueueConfig::new(context);
+            let mut config = QueueOptions::new(context);
             config.receive_depth = 1;
             Some(Mutex::new(Jfr::new(Jfc::new(&jfce, 1)?, &config)?))
         } else {

@@ -120,9 +120,4 @@ impl Completion {
             Err(error) => Err(Refused { error, buffers: self.buffers }),
         }
     }
-
-    #[doc(hidden)]
-    pub fn ok(self) -> Result<Self, Refused> {
-        self.into_result()
-    }
 }

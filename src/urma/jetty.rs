@@ -28,23 +28,18 @@ impl Jetty {
     }
 
     /// A jetty of chosen sizes, whose events go to `jfce`.
-    pub fn with_options(jfce: &Jfce, config: &QueueOptions) -> Result<Self> {
-        let jfr = Jfr::new(Jfc::clamped(jfce, config.receive_depth)?, config)?;
-        Self::from_queues(Jfc::clamped(jfce, config.send_depth.saturating_add(1))?, jfr, config)
-    }
-
-    #[doc(hidden)]
-    pub fn with_config(jfce: &Jfce, config: &QueueOptions) -> Result<Self> {
-        Self::with_options(jfce, config)
+    pub fn with_options(jfce: &Jfce, options: &QueueOptions) -> Result<Self> {
+        let jfr = Jfr::new(Jfc::clamped(jfce, options.receive_depth)?, options)?;
+        Self::from_queues(Jfc::clamped(jfce, options.send_depth.saturating_add(1))?, jfr, options)
     }
 
     /// A jetty whose send completions go to `jfc`, and that receives through `jfr`. Both must be on
     /// one [`Jfce`].
-    pub fn from_queues(jfc: Jfc, jfr: Jfr, config: &QueueOptions) -> Result<Self> {
+    pub fn from_queues(jfc: Jfc, jfr: Jfr, options: &QueueOptions) -> Result<Self> {
         if jfc.jfce().as_raw() != jfr.jfc().jfce().as_raw() {
             return Err(Error::Invalid("the two Jfcs of a jetty must share a Jfce"));
         }
-        Ok(Self::assemble(Jfs::create(jfc, Some(&jfr), config)?, jfr.descriptor(), jfr))
+        Ok(Self::assemble(Jfs::create(jfc, Some(&jfr), options)?, jfr.descriptor(), jfr))
     }
 
     /// Offers buffers for one message; see [`Jfr::post`].

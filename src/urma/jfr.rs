@@ -35,19 +35,19 @@ unsafe impl Send for Jfr {}
 
 impl Jfr {
     /// A receive queue whose completions go to `jfc`.
-    pub fn new(jfc: Jfc, config: &QueueOptions) -> Result<Self> {
+    pub fn new(jfc: Jfc, options: &QueueOptions) -> Result<Self> {
         let context = jfc.context().clone();
-        config.check_receive(&context, jfc.depth)?;
-        let (policy, token) = config.token.resolve()?;
+        options.check_receive(&context, jfc.depth)?;
+        let (policy, token) = options.token.resolve()?;
         let mut bits = urma_jfr_flag__bindgen_ty_1::default();
         bits.set_lock_free(1);
         bits.set_token_policy(policy);
         let mut raw_config = urma_jfr_cfg_t {
-            depth: config.receive_depth as u32,
+            depth: options.receive_depth as u32,
             flag: urma_jfr_flag_t { bs: bits },
-            trans_mode: config.mode.raw(),
-            max_sge: config.receive_pieces as u8,
-            min_rnr_timer: config.retry_pause,
+            trans_mode: options.mode.raw(),
+            max_sge: options.receive_pieces as u8,
+            min_rnr_timer: options.retry_pause,
             jfc: jfc.as_raw(),
             token_value: token.raw(),
             ..Default::default()
@@ -63,12 +63,12 @@ impl Jfr {
         let id = unsafe { (*raw.as_ptr()).jfr_id }.into();
         Ok(Self {
             raw,
-            posted: (0..config.receive_depth).map(|_| None).collect(),
-            free_slots: (0..config.receive_depth).rev().collect(),
+            posted: (0..options.receive_depth).map(|_| None).collect(),
+            free_slots: (0..options.receive_depth).rev().collect(),
             jfc,
             context,
-            descriptor: JettyDescriptor::of_jfr(id, config.mode, policy, token),
-            sges: vec![Default::default(); config.receive_pieces].into(),
+            descriptor: JettyDescriptor::of_jfr(id, options.mode, policy, token),
+            sges: vec![Default::default(); options.receive_pieces].into(),
             is_shut_down: false,
         })
     }

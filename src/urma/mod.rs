@@ -74,8 +74,3 @@ pub use request::{Order, Payload, Request, Word};
 pub use segment::{Access, Segment, SegmentOptions, SegmentRange};
 pub use shared_jfr::{Shared, SharedJfr};
 pub use token::{Token, TokenId, TokenPolicy};
-
-#[doc(hidden)]
-pub type QueueConfig = QueueOptions;
-#[doc(hidden)]
-pub type SegmentConfig = SegmentOptions;

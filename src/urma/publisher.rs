@@ -41,10 +41,10 @@ pub(crate) struct Publisher {
 unsafe impl Send for Publisher {}
 
 impl Publisher {
-    /// The caller keeps within `config.send_depth` requests, and within the device's longest WRITE.
+    /// The caller keeps within `options.send_depth` requests, and within the device's longest WRITE.
     pub fn new(
         jfce: &Jfce,
-        mut config: QueueOptions,
+        mut options: QueueOptions,
         source: &Segment,
         target: &RemoteJetty,
         remote: &RemoteSegment,
@@ -52,8 +52,8 @@ impl Publisher {
         for other in [&source.0.context, &target.0.context, &remote.0.context] {
             same_context(jfce.context(), other)?;
         }
-        (config.inline, config.suspend_on_error) = (8, true);
-        let mut jetty = Jetty::with_options(jfce, &config)?;
+        (options.inline, options.suspend_on_error) = (8, true);
+        let mut jetty = Jetty::with_options(jfce, &options)?;
         jetty.jfs.in_flight.pin(source, target, remote);
         let write = |flags, from, to, next| urma_jfs_wr_t {
             opcode: urma_opcode::URMA_OPC_WRITE,

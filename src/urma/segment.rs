@@ -94,18 +94,18 @@ pub struct SegmentRange<'a> {
 impl Segment {
     /// Allocates and registers `size` zeroed bytes. On the software device this is the fastest
     /// memory, and unregistering it never waits for a peer.
-    pub fn new(context: &Context, size: usize, config: impl Into<SegmentOptions>) -> Result<Self> {
-        Self::register(context, &Region::single_use(size)?, config)
+    pub fn new(context: &Context, size: usize, options: impl Into<SegmentOptions>) -> Result<Self> {
+        Self::register(context, &Region::single_use(size)?, options)
     }
 
     /// Registers all of `region`, which it keeps alive.
     pub fn register(
         context: &Context,
         region: &Region,
-        config: impl Into<SegmentOptions>,
+        options: impl Into<SegmentOptions>,
     ) -> Result<Self> {
         let (SegmentOptions { access, token, token_id, pinned }, extent) =
-            (config.into(), region.extent);
+            (options.into(), region.extent);
         not_empty(extent.size)?;
         if extent.cpu == CpuAccess::Read && access != Access::Read {
             return Err(Error::Invalid(
@@ -124,7 +124,7 @@ impl Segment {
             Access::ReadWrite => ACCESS_READ_WRITE,
             Access::Atomic => ACCESS_READ_WRITE | URMA_ACCESS_ATOMIC,
         });
-        let mut config = urma_seg_cfg_t {
+        let mut options = urma_seg_cfg_t {
             va: extent.address as u64,
             len: extent.size as u64,
             token_id: token_id.as_ref().map_or(std::ptr::null_mut(), TokenId::as_raw),
@@ -135,7 +135,7 @@ impl Segment {
         let (api, parents) = (context.api(), (region.clone(), token_id, context.clone()));
         // SAFETY: the arguments are valid, and the handle keeps all that they name.
         let handle = unsafe {
-            let make = || (api.urma_register_seg)(context.as_raw(), &mut config);
+            let make = || (api.urma_register_seg)(context.as_raw(), &mut options);
             let destructor = ("urma_unregister_seg", api.urma_unregister_seg);
             Handle::create("urma_register_seg", make, destructor, parents)
         };

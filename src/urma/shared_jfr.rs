@@ -32,10 +32,10 @@ impl SharedJfr {
 
     /// A new jetty that receives through this queue, under its token, and whose own events go to
     /// `jfce`. A receive's [`destination`](Completion::destination) tells the jetties apart.
-    pub fn jetty(&self, jfce: &Jfce, config: &QueueOptions) -> Result<Jetty<Shared>> {
-        let jfc = Jfc::clamped(jfce, config.send_depth.saturating_add(1))?;
+    pub fn jetty(&self, jfce: &Jfce, options: &QueueOptions) -> Result<Jetty<Shared>> {
+        let jfc = Jfc::clamped(jfce, options.send_depth.saturating_add(1))?;
         let jfr = lock(&self.jfr);
-        let mut jfs = Jfs::create(jfc, Some(&jfr), config)?;
+        let mut jfs = Jfs::create(jfc, Some(&jfr), options)?;
         jfs.shared_jfr = Some(self.jfr.clone());
         Ok(Jetty::assemble(jfs, jfr.descriptor(), Shared(())))
     }

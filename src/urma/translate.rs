@@ -48,15 +48,15 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    pub fn new(context: &Context, config: &QueueOptions) -> Self {
+    pub fn new(context: &Context, options: &QueueOptions) -> Self {
         let limits = context.limits();
         Self {
             context: context.clone(),
-            mode: config.mode,
-            path: config.path,
+            mode: options.mode,
+            path: options.path,
             bound: 0,
-            max_inline: config.inline,
-            max_send: limits.max_send_over(config.path),
+            max_inline: options.inline,
+            max_send: limits.max_send_over(options.path),
             max_write: limits.max_write,
             max_read: limits.max_read,
         }

@@ -10,10 +10,10 @@ fn context() -> Context {
     Device::software().open_on(None).unwrap()
 }
 
-fn jetty(context: &Context, change: impl FnOnce(&mut QueueConfig)) -> Result<Jetty> {
-    let mut config = QueueConfig::new(context);
+fn jetty(context: &Context, change: impl FnOnce(&mut QueueOptions)) -> Result<Jetty> {
+    let mut config = QueueOptions::new(context);
     change(&mut config);
-    Jetty::with_config(&Jfce::new(context)?, &config)
+    Jetty::with_options(&Jfce::new(context)?, &config)
 }
 
 /// tests/urma has the refusals, on any device, of one byte more than it reports.
@@ -26,7 +26,7 @@ fn transfers_have_the_lengths_in_the_manual() {
 
 #[test]
 fn a_queue_takes_each_size_in_the_manual_and_no_more() {
-    type Field = fn(&mut QueueConfig) -> &mut usize;
+    type Field = fn(&mut QueueOptions) -> &mut usize;
     let context = context();
     let fields: [(Field, usize); 5] = [
         (|it| &mut it.send_depth, 8192),

@@ -129,7 +129,7 @@ impl Jfs {
     /// Starts a batch, or none of it if a piece is out of bounds. What does not fit in the queue is
     /// posted by later polls and waits, and until then the queue is full.
     pub fn post_batch(&mut self, batch: Batch<'_>) -> Result<()> {
-        if self.config.suspend_on_error {
+        if self.options.suspend_on_error {
             // A failed piece would hold back the rest, and with them the batch's completion.
             return Err(Error::Invalid("a queue that suspends on an error takes no batches"));
         }

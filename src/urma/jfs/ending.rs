@@ -61,7 +61,7 @@ impl Jfs {
         // udma also flushes the unsignalled requests that have succeeded since its last record. Only
         // one that was due a record, and those after it, are sure not to have started.
         let mut is_sure = false;
-        for _ in 0..self.config.send_depth {
+        for _ in 0..self.options.send_depth {
             let Some(mut record) = self.raw.flush_one()? else { break };
             is_sure = is_sure || self.in_flight.is_signalled(record.user_ctx);
             if !is_sure {
@@ -110,7 +110,7 @@ impl Jfs {
         if self.raw.life == Life::Leaked {
             return Err(Error::Invalid("the device would not delete the old send queue"));
         }
-        self.raw = RawSender::create(&self.jfc, jfr.as_deref(), &self.config)?;
+        self.raw = RawSender::create(&self.jfc, jfr.as_deref(), &self.options)?;
         self.state = State::Ready;
         Ok(())
     }

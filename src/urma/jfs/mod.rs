@@ -46,7 +46,7 @@ pub struct Jfs {
     sges: Vec<urma_sge_t>,
     state: State,
     remainder: Option<Remainder>,
-    config: QueueOptions,
+    options: QueueOptions,
     pub(super) jfc: Jfc,
     /// The receive queue of a jetty that shares it with others.
     pub(super) shared_jfr: Option<Arc<Mutex<Jfr>>>,
@@ -58,27 +58,27 @@ unsafe impl Send for Jfs {}
 
 impl Jfs {
     /// A send queue whose completions go to `jfc`.
-    pub fn new(jfc: Jfc, config: &QueueOptions) -> Result<Self> {
-        Self::create(jfc, None, config)
+    pub fn new(jfc: Jfc, options: &QueueOptions) -> Result<Self> {
+        Self::create(jfc, None, options)
     }
 
     /// With a `jfr`, the C object is a jetty.
-    pub(super) fn create(jfc: Jfc, jfr: Option<&Jfr>, config: &QueueOptions) -> Result<Self> {
-        let raw = RawSender::create(&jfc, jfr, config)?;
-        let chain = CHAIN.min(config.send_depth);
+    pub(super) fn create(jfc: Jfc, jfr: Option<&Jfr>, options: &QueueOptions) -> Result<Self> {
+        let raw = RawSender::create(&jfc, jfr, options)?;
+        let chain = CHAIN.min(options.send_depth);
         Ok(Self {
             raw,
-            in_flight: InFlight::new(config.send_depth),
+            in_flight: InFlight::new(options.send_depth),
             room_until: 0,
-            signal_due: config.send_depth.div_ceil(2) as u64,
+            signal_due: options.send_depth.div_ceil(2) as u64,
             repeat_until: 0,
             shape: Shape::Write,
-            terms: Terms::new(jfc.context(), config),
+            terms: Terms::new(jfc.context(), options),
             wrs: vec![Default::default(); chain],
-            sges: vec![Default::default(); chain * (config.send_pieces + 1)],
+            sges: vec![Default::default(); chain * (options.send_pieces + 1)],
             state: State::Ready,
             remainder: None,
-            config: config.clone(),
+            options: options.clone(),
             jfc,
             shared_jfr: None,
         })
@@ -173,7 +173,7 @@ impl Jfs {
         signal_due: &mut u64,
     ) -> Result<usize> {
         self.repeat_until = 0;
-        let pieces = self.config.send_pieces;
+        let pieces = self.options.send_pieces;
         // Through raw pointers, as the earlier requests of the chain point into `sges`.
         // SAFETY: each request has its own entries, and the device took only a positive `pieces`.
         let (wr, sges) = unsafe {
@@ -195,7 +195,7 @@ impl Jfs {
 
     #[inline(always)]
     fn next_signal_after(&self, number: u64) -> u64 {
-        number + self.config.send_depth.div_ceil(2) as u64
+        number + self.options.send_depth.div_ceil(2) as u64
     }
 
     /// Starts requests in order, as chains that each take one call of the device. Those that
@@ -282,7 +282,7 @@ impl Jfs {
     }
 
     fn room(&self) -> usize {
-        self.config.send_depth.saturating_sub(self.in_flight.len())
+        self.options.send_depth.saturating_sub(self.in_flight.len())
     }
 
     /// Succeeds if at least one request can be posted now.
@@ -378,7 +378,7 @@ impl Jfs {
     }
 
     pub(super) fn bind(&mut self, target: &RemoteJetty) -> Result<()> {
-        if self.config.mode != Mode::Connection {
+        if self.options.mode != Mode::Connection {
             return Err(Error::Invalid("only a jetty in Mode::Connection can be bound"));
         }
         self.terms.suit(target)?;
