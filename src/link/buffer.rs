@@ -84,6 +84,13 @@ impl SharedBuffer {
         memory.copier.copy(slices, memory.bytes.bytes_mut(0, len));
     }
 
+    /// The same for a piece of it.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn fill_at(&mut self, offset: usize, bytes: &[u8]) {
+        let memory = self.memory_mut();
+        memory.copier.copy([bytes].into_iter(), memory.bytes.bytes_mut(offset, bytes.len()));
+    }
+
     pub(super) fn view(&self) -> View {
         self.memory().bytes.view()
     }

@@ -162,6 +162,9 @@ impl Inlet {
     /// it shares: on AMD EPYC, 14 ns a line instead of 71.
     #[inline(always)]
     pub fn claim_lines(&self, offset: usize, len: usize) {
+        if self.is_bulk(len) {
+            return;
+        }
         let mut line = offset.next_multiple_of(64);
         while line + WORD <= offset + len {
             self.lane.word(line).store(0, Relaxed);

@@ -136,6 +136,12 @@ impl Geometry {
         self.wanted_word() + 256
     }
 
+    /// Where the last long message that was [filled](super::Outlet::fill) in place ends.
+    #[inline(always)]
+    pub(super) fn bulk_word(self) -> usize {
+        self.tail_word() + WORD
+    }
+
     /// The word where the sender says that it has copied its share of a large message.
     pub(super) fn helped_word(self) -> usize {
         self.wanted_word() + 384

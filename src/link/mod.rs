@@ -10,6 +10,7 @@
 mod address;
 mod agent;
 mod buffer;
+mod bulk;
 mod connection;
 mod control;
 mod copier;
@@ -47,6 +48,7 @@ mod wire;
 
 pub use address::Address;
 pub use buffer::{Part, Parts, SharedBuffer};
+pub(crate) use bulk::MIN_BULK;
 pub(crate) use connection::Link;
 pub(crate) use control::Protocol;
 pub(crate) use dial::Request;

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use super::buffer::Spares;
 use super::connection::Tether;
 use super::control::{FromOutlet, Port, Protocol};
+use super::copier::Copier;
 use super::help::Helper;
 use super::imports::{Imports, await_mapping};
 use super::lane::{Geometry, WORD};
@@ -112,6 +113,7 @@ impl OutletDraft {
             feedback: self.feedback,
             mapped_lane: None,
             confirmed: 0,
+            copier: Copier::default(),
             hinted: 0,
             hinted_at: None,
             stuck: None,
@@ -140,6 +142,7 @@ pub(crate) struct Outlet {
     mapped_lane: Option<RemoteSegment>,
     /// Up to where the lane is known to have what was sent.
     confirmed: u64,
+    pub(super) copier: Copier,
     /// The last position left in the lane's wanted word, and when.
     hinted: u64,
     hinted_at: Option<Instant>,
@@ -317,9 +320,10 @@ impl Outlet {
             Some((at, _)) if at == head => {}
             _ => self.stuck = Some((head, Instant::now())),
         }
-        // An endpoint never waits here, so it would have every frame's room reported by itself.
+        // Endpoints and event loops never wait here, so each frame's room would be reported by itself.
+        let repeats = self.protocol == Protocol::Tagged || self.poller.is_watched();
         let is_too_soon = |last: Instant| last.elapsed() < HINT_INTERVAL;
-        if self.protocol == Protocol::Tagged && self.hinted_at.is_some_and(is_too_soon) {
+        if repeats && self.hinted_at.is_some_and(is_too_soon) {
             return;
         }
         if std::mem::replace(&mut self.hinted, needed) != needed {

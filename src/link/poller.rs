@@ -107,6 +107,11 @@ impl Poller {
         [self.bell.news.as_fd(), self.bell.jfce.as_fd()]
     }
 
+    /// Whether it has given out its descriptor, so that calls which wait are made without waiting.
+    pub fn is_watched(&self) -> bool {
+        self.bell.epoll.get().is_some()
+    }
+
     /// Readable whenever [`sleep`](Self::sleep) would return.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         if let Some(epoll) = self.bell.epoll.get() {

@@ -60,8 +60,9 @@ impl Source {
     ) -> Result<Extents> {
         let (context, drafts) = (outlet.poller.context(), &outlet.shared.drafts);
         let total = ranges.iter().map(Range::len).fold(copied, usize::saturating_add);
+        // An event loop cannot stop for a long copy.
         let copies_all =
-            outlet.is_in_place() && !outlet.protocol.fetches_ahead() && total <= MOST_COPIED;
+            outlet.is_in_place() && !outlet.poller.is_watched() && total <= MOST_COPIED;
         let (mut runs, mut used) =
             (Vec::<(usize, Range<usize>)>::new(), vec![0usize; self.parts.len()]);
         self.parts.select(ranges, |index, range| {

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use zerocopy::FromBytes;
 
 use super::lanes::{Found, Lanes, TURN};
-use super::producer::copy_to_front;
 use super::protocol::{Demand, Label, NUMBER_LEN, Verdict};
 use super::{Error, OwnedItem, Result};
 use crate::link::{Arrival, Link, Parts, Receiver, Sender};
@@ -182,7 +181,7 @@ impl Customer {
         let size = len + context_len + NUMBER_LEN;
         if size > self.sender.max_eager() {
             let mut copy = self.sender.draft(len)?;
-            copy.copy_from_slice(payload);
+            copy.fill_from([payload].into_iter());
             let held = OwnedItem {
                 payload: copy.into(),
                 context: context.into(),
@@ -192,8 +191,7 @@ impl Customer {
             return self.offer(held).map_err(|(error, _)| error);
         }
         self.sender.reserve(size, Wait::No)?;
-        let rest = copy_to_front(context, copy_to_front(payload, self.sender.body_mut(size)));
-        rest.copy_from_slice(&producer.to_le_bytes());
+        self.sender.fill(size, [payload, context, &producer.to_le_bytes()].into_iter());
         let start = self.sender.position();
         // If the link has failed, the item comes back with the others.
         let _ = self.sender.stage(Label::Item { context_len, is_redelivered }.meta(), size);

@@ -65,12 +65,14 @@ impl QueChan {
     /// Like [`push`](Self::push), but fails with [`Error::TimedOut`] if there is no room in time.
     #[inline(always)]
     pub fn push_timeout(&mut self, item: &[u8], wait: impl Into<Wait>) -> Result<()> {
-        if let Some(producer) = &mut self.producer
-            && producer.push_plainly(item)
-        {
-            return Ok(());
-        }
-        self.push_one_slowly(item, wait.into())
+        if self.push_plainly(item) { Ok(()) } else { self.push_one_slowly(item, wait.into()) }
+    }
+
+    /// Sends a small item if nothing else needs seeing to, and otherwise does nothing.
+    #[inline(always)]
+    pub(crate) fn push_plainly(&mut self, item: &[u8]) -> bool {
+        let Some(producer) = &mut self.producer else { return false };
+        producer.push_plainly(item)
     }
 
     #[inline(never)]

@@ -105,7 +105,7 @@ pub struct QueChan {
 }
 
 impl QueChan {
-    /// Creates a queue at an [`Address`]: `name`, or `host:port/name` for other hosts. It lasts as
+    /// Creates a queue at an [`Address`](crate::Address): `name`, or `host:port/name` for other hosts. It lasts as
     /// long as this handle.
     pub fn listen(context: &Context, address: &str) -> Result<Self> {
         Self::listen_with(context, address, &QueueOptions::default())

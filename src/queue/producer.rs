@@ -9,7 +9,7 @@ use super::outgoing::{Outgoing, Receipt, Refused};
 use super::stats::{Alarm, Meter, Stage};
 use super::{Error, MAX_SLICES, Result};
 use crate::Pollable;
-use crate::link::{MAX_FETCHED, MAX_FETCHED_BYTES, Parts, Sender, SharedBuffer, Waiter};
+use crate::link::{MAX_FETCHED, MAX_FETCHED_BYTES, MIN_BULK, Parts, Sender, SharedBuffer, Waiter};
 use crate::sync::Wait;
 
 /// The most submitted items whose receipts have not been taken.
@@ -70,7 +70,8 @@ impl Producer {
     /// False if it has done nothing, as the item needs [`push`](Self::push).
     #[inline(always)]
     pub fn push_plainly(&mut self, item: &[u8]) -> bool {
-        let is_sent = !self.meter.is_on && self.sender.send_plainly(0, item);
+        let is_sent =
+            item.len() < MIN_BULK && !self.meter.is_on && self.sender.send_plainly(0, item);
         self.enqueued += u64::from(is_sent);
         is_sent
     }
@@ -90,17 +91,13 @@ impl Producer {
             return Err(super::TOO_MANY_SLICES);
         }
         let len = slices.iter().fold(0usize, |sum, slice| sum.saturating_add(slice.len()));
-        let fill = |mut body: &mut [u8]| {
-            for slice in slices {
-                body = copy_to_front(slice, body);
-            }
-        };
         self.meter.start();
         let sent = if self.make_room(len, context.len(), 1, wait)? {
-            self.send_eagerly(len, context, fill)
+            self.sender.fill(len, slices.iter().copied());
+            self.send_filled(len, context)
         } else {
             let mut draft = self.sender.draft(len)?;
-            fill(&mut draft);
+            draft.fill_from(slices.iter().copied());
             self.offer_draft(draft, context)
         };
         self.meter.lap(Stage::Own);
@@ -146,15 +143,9 @@ impl Producer {
         in_the_way.map_or(0, |(it, _)| it.end)
     }
 
-    fn send_eagerly(
-        &mut self,
-        len: usize,
-        context: &[u8],
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Result<()> {
-        let (body, tail) = self.sender.body_mut(len + context.len()).split_at_mut(len);
-        fill(body);
-        tail.copy_from_slice(context);
+    /// Sends the `len` bytes that have been copied into the reserved room.
+    fn send_filled(&mut self, len: usize, context: &[u8]) -> Result<()> {
+        self.sender.body_mut(len + context.len())[len..].copy_from_slice(context);
         let sent = self.sender.commit(context.len() as u32, len + context.len());
         self.count(sent)
     }
@@ -202,7 +193,11 @@ impl Producer {
         let (whole, start, context) = (0..len, self.sender.position(), &item.context);
         let ranges = item.ranges.as_deref().unwrap_or(slice::from_ref(&whole));
         let sent = if is_eager {
-            match self.send_eagerly(len, context, |body| item.parts.gather(ranges, body)) {
+            match item.ranges {
+                Some(_) => item.parts.gather(ranges, self.sender.body_mut(len)),
+                None => self.sender.fill(len, item.parts.iter().map(|part| &**part)),
+            }
+            match self.send_filled(len, context) {
                 Ok(()) => (None, item.parts),
                 Err(error) => return Err(refuse(error, item)),
             }
@@ -351,12 +346,4 @@ impl Pollable for Producer {
         self.sender.arm();
         Ok(())
     }
-}
-
-/// Returns the rest of `into`.
-#[inline]
-pub(super) fn copy_to_front<'a>(bytes: &[u8], into: &'a mut [u8]) -> &'a mut [u8] {
-    let (front, rest) = into.split_at_mut(bytes.len());
-    front.copy_from_slice(bytes);
-    rest
 }

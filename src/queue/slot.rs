@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use super::Result;
 use super::backend::Backend;
 use super::producer::Producer;
+use crate::link::MIN_BULK;
 use crate::sync::Wait;
 
 /// What items are enqueued into.
@@ -146,6 +147,7 @@ impl Batch<'_> {
     #[inline(always)]
     pub fn push_timeout(&mut self, item: &[u8], wait: impl Into<Wait>) -> Result<()> {
         if let Sink::Link(producer) = &mut self.0
+            && item.len() < MIN_BULK
             && producer.sender.stage_plainly(0, item)
         {
             producer.enqueued += 1;
@@ -156,6 +158,9 @@ impl Batch<'_> {
 
     #[inline(never)]
     fn push_slowly(&mut self, item: &[u8], wait: Wait) -> Result<()> {
+        if let (Sink::Link(producer), MIN_BULK..) = (&mut self.0, item.len()) {
+            return producer.push(&[item], &[], wait);
+        }
         let mut slot = self.reserve(item.len(), wait)?;
         slot.copy_from_slice(item);
         slot.commit()

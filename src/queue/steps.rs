@@ -6,10 +6,17 @@ use crate::link::SharedBuffer;
 use crate::sync::Wait;
 
 impl QueChan {
+    /// Finds a small item of the owner's, if nothing else needs seeing to.
+    #[inline(always)]
+    pub(crate) fn find_plainly(&mut self) -> bool {
+        let Some(owner) = &mut self.owner else { return false };
+        owner.lend_plainly()
+    }
+
     /// Finds the item that [`found`](Self::found) lends. False at the end of the stream.
     #[inline(always)]
     pub(crate) fn try_find(&mut self) -> Result<bool> {
-        if self.owner.as_mut().is_some_and(|owner| owner.lend_plainly()) {
+        if self.find_plainly() {
             return Ok(true);
         }
         self.find(Wait::No)

@@ -63,8 +63,7 @@ impl Collector {
     pub(crate) fn await_news(&mut self, wait: Wait) -> Result<()> {
         let mut waiter = Waiter::new(wait);
         self.readers.retain(|reader| !reader.is_over);
-        if wait != Wait::No && self.readers.iter().filter_map(Reader::flow).all(Inflow::is_drained)
-        {
+        if self.readers.iter().filter_map(Reader::flow).all(Inflow::has_caught_up) {
             let flows = self.readers.iter_mut().filter_map(Reader::flow_mut);
             flows.for_each(|flow| self.respite.absorb(&mut flow.respite));
             self.respite.take();
@@ -106,10 +105,10 @@ impl Collector {
                 self.accepted += 1;
             }
         }
-        let has_news = |reader: &Reader| reader.flow().is_some_and(Inflow::has_news);
+        let has_news = |reader: &mut Reader| reader.flow_mut().is_some_and(Inflow::has_news);
         self.readers.retain(|reader| !reader.flow().is_some_and(Inflow::has_no_writer));
         self.ready.clear();
-        self.ready.extend(self.readers.iter().map(has_news));
+        self.ready.extend(self.readers.iter_mut().map(has_news));
         Ok(self.ready.contains(&true))
     }
 

@@ -25,6 +25,10 @@ pub(super) struct Inflow {
     has_gaps: bool,
     gaps_passed: u64,
     pub respite: Respite,
+    /// Whether a look has found nothing since the last that found bytes.
+    has_run_dry: bool,
+    /// What the last look has found.
+    fresh: usize,
     failure: Option<Error>,
 }
 
@@ -43,6 +47,8 @@ impl Inflow {
             has_gaps,
             gaps_passed: 0,
             respite,
+            has_run_dry: true,
+            fresh: 0,
             failure,
         }
     }
@@ -85,13 +91,20 @@ impl Inflow {
 
     /// Whether [`look`](Self::look) would find anything, or pass a gap.
     #[inline]
-    pub fn has_news(&self) -> bool {
-        self.unread() != 0 || self.inlet.ending().is_some() || self.failure.is_some()
+    pub fn has_news(&mut self) -> bool {
+        let has_bytes = self.unread() != 0;
+        self.has_run_dry |= !has_bytes;
+        has_bytes || self.inlet.ending().is_some() || self.failure.is_some()
     }
 
     /// Whether all has been read that the last look found.
-    pub fn is_drained(&self) -> bool {
+    fn is_drained(&self) -> bool {
         self.published == self.inlet.head()
+    }
+
+    /// Whether a [respite](Respite) may be due. A writer that is far ahead needs none.
+    pub fn has_caught_up(&self) -> bool {
+        self.is_drained() && self.fresh < self.capacity / 4
     }
 
     pub fn has_no_writer(&self) -> bool {
@@ -144,7 +157,12 @@ impl Inflow {
                 .insert(Error::Protocol("a position outside the ring"))
                 .clone());
         }
-        self.published = published;
+        let fresh = (published - std::mem::replace(&mut self.published, published)) as usize;
+        self.fresh = fresh;
+        // A reader in lockstep never waits, and takes a few records at a time in a single call.
+        if !std::mem::replace(&mut self.has_run_dry, fresh == 0) && fresh > 0 {
+            self.respite.count(3 * fresh);
+        }
         Ok(())
     }
 

@@ -168,11 +168,13 @@ impl Outflow {
         len: usize,
     ) -> Result<()> {
         let (mut at, first) = (self.offset, len.min(self.capacity - self.offset));
+        let mut position = self.outlet.position();
         for mut slice in slices {
             while !slice.is_empty() {
                 let part;
                 (part, slice) = slice.split_at(slice.len().min(self.capacity - at));
-                self.outlet.mirror_mut(at, part.len()).copy_from_slice(part);
+                self.outlet.fill(position, at, part.len(), [part].into_iter());
+                position += part.len() as u64;
                 at = (at + part.len()) % self.capacity;
             }
         }

@@ -188,7 +188,9 @@ impl Reader {
     fn await_bytes(&mut self, wait: Wait) -> Result<()> {
         let mut waiter = Waiter::new(wait);
         // A collector has other rings to see to, and rests by itself.
-        if let Some(flow) = self.flow_mut().filter(|flow| wait != Wait::No && flow.is_drained()) {
+        if let Ok(Ends { flow: Some(flow), .. }) = self.own_ends()
+            && flow.has_caught_up()
+        {
             flow.respite.take();
         }
         loop {
@@ -211,7 +213,7 @@ impl Reader {
 
     fn own_ends(&mut self) -> Result<&mut Ends> {
         let ends = self.ends.value.as_mut().filter(|ends| ends.door.is_some());
-        ends.ok_or(Error::Invalid("a collector's ring is watched through its collector"))
+        ends.ok_or_else(|| Error::Invalid("a collector's ring is watched through its collector"))
     }
 
     fn look(&mut self) -> Result<Found> {

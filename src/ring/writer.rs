@@ -8,7 +8,7 @@ use super::{
     Error, Loss, MAX_CAPACITY, MIN_CAPACITY, Result, Unshared, WhenFull, WriterOptions, closed,
 };
 use crate::Pollable;
-use crate::link::{Link, Poller, Protocol, Request};
+use crate::link::{Link, MIN_BULK, Poller, Protocol, Request};
 use crate::sync::Wait;
 use crate::urma::Context;
 
@@ -117,13 +117,19 @@ impl Writer {
         flow.send(len).map(|()| true)
     }
 
+    /// Whether a record of `len` bytes is short, and sure to find room.
+    #[inline(always)]
+    pub(crate) fn takes_plainly(&self, len: usize) -> bool {
+        len < MIN_BULK && self.flow.value.as_ref().is_some_and(|flow| flow.is_plain(len))
+    }
+
     /// Returns how many bytes it has taken.
     #[inline]
     pub(crate) fn write_bytes(&mut self, bytes: &[u8]) -> Result<usize> {
-        let flow = self.flow()?;
-        if !flow.is_plain(bytes.len()) {
+        if !self.takes_plainly(bytes.len()) {
             return self.write_slices([bytes].into_iter());
         }
+        let flow = self.flow()?;
         flow.place(bytes.len()).copy_from_slice(bytes);
         flow.send(bytes.len()).map(|()| bytes.len())
     }

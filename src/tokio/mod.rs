@@ -1,4 +1,4 @@
-//! Async forms of the calls that wait, for the [tokio](::tokio) runtime.
+//! Async forms of the calls that wait, for the tokio runtime.
 //!
 //! Each type wraps its blocking namesake, and makes that one's calls without waiting. They need a
 //! runtime with I/O and timers enabled, and have no deadlines: use [`timeout`](::tokio::time::timeout).

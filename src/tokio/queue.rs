@@ -152,6 +152,11 @@ impl QueChan {
         }
     }
 
+    #[inline(always)]
+    fn lets_pass(&self, side: Side) -> bool {
+        matches!(&self.waits[side as usize], Waits::Linked(watcher) if watcher.lets_pass())
+    }
+
     /// Takes a step towards being linked.
     #[cold]
     fn poll_link(&mut self, cx: &mut task::Context<'_>, side: Side) -> Poll<Result<()>> {
@@ -195,6 +200,12 @@ impl QueChan {
     /// Sends a copy of `item`, waiting only for room. If the future is dropped, nothing is sent.
     #[inline]
     pub async fn push(&mut self, item: &[u8]) -> Result<()> {
+        if self.inner.unsent.is_none()
+            && self.lets_pass(Side::Enqueue)
+            && self.inner.queue.push_plainly(item)
+        {
+            return Ok(());
+        }
         if item.len() > TURN {
             return Box::pin(self.push_vectored(&[item], &[])).await;
         }
@@ -314,7 +325,9 @@ impl QueChan {
 
     #[inline(always)]
     fn found(&mut self) -> Result<Item<'_>> {
-        self.inner.queue.found().inspect(|item| charge(item.len()))
+        let item = self.inner.queue.found()?;
+        charge(item.len());
+        Ok(item)
     }
 
     /// Lends the next item, waiting for one: see [`queue::QueChan::dequeue`]. `None` is the end of the
@@ -324,6 +337,9 @@ impl QueChan {
     /// consumer is its next.
     #[inline]
     pub async fn dequeue(&mut self) -> Result<Option<Item<'_>>> {
+        if self.lets_pass(Side::Dequeue) && self.inner.queue.find_plainly() {
+            return self.found().map(Some);
+        }
         let waiting = Dequeueing(self);
         let has_item = poll_fn(|cx| waiting.0.poll_item(cx)).await;
         std::mem::forget(waiting);

@@ -84,7 +84,12 @@ impl AsyncWrite for Writer {
         cx: &mut task::Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(self.get_mut().poll_call(cx, |it| it.write_bytes(bytes)))?;
+        let this = self.get_mut();
+        let written = if this.writer.takes_plainly(bytes.len()) && this.watcher.lets_pass() {
+            this.writer.write_bytes(bytes)?
+        } else {
+            ready!(this.poll_call(cx, |it| it.write_bytes(bytes)))?
+        };
         charge(written);
         Poll::Ready(Ok(written))
     }
@@ -167,7 +172,9 @@ impl AsyncBufRead for Reader {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<io::Result<&[u8]>> {
         let Self { watcher, reader } = self.get_mut();
         let attempt = |it: &mut ring::Reader| unless_short(it.fill(Wait::No).map(drop));
-        ready!(watcher.poll(cx, &mut **reader, Need::Arrival, attempt))?;
+        if reader.lent().is_empty() || !watcher.lets_pass() {
+            ready!(watcher.poll(cx, &mut **reader, Need::Arrival, attempt))?;
+        }
         Poll::Ready(Ok(reader.lent()))
     }
 

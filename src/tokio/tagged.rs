@@ -1,5 +1,6 @@
 //! Tagged messaging.
 
+use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::Pin;
@@ -10,6 +11,7 @@ use futures_core::Stream;
 use super::aside::{Aside, Job, Pause};
 use super::budget::{TURN, charge, gather, total_len};
 use super::watcher::{Need, Watcher, unless_short};
+use crate::link::Respite;
 use crate::sync::Wait;
 use crate::tagged::{
     self, Address, Claim, Completion, Destination, EndpointOptions, Envelope, Error, Filter, Part,
@@ -24,9 +26,9 @@ use crate::urma::Context;
 /// wait for several at once, post them and read the stream.
 ///
 /// Dropping it closes it on another thread, for which a runtime's shutdown waits.
-#[derive(Debug)]
 pub struct Endpoint {
     watcher: Watcher,
+    respite: Respite,
     endpoint: Aside<tagged::Endpoint>,
 }
 
@@ -73,7 +75,8 @@ impl Endpoint {
 
     /// Takes over an endpoint. It panics outside a runtime.
     pub fn new(mut endpoint: tagged::Endpoint) -> Result<Self> {
-        Ok(Self { watcher: Watcher::new::<Error>(&mut endpoint)?, endpoint: Aside::new(endpoint) })
+        let watcher = Watcher::new::<Error>(&mut endpoint)?;
+        Ok(Self { watcher, respite: Respite::default(), endpoint: Aside::new(endpoint) })
     }
 
     /// The blocking endpoint, for the calls that never wait, such as `cancel` and `remove`.
@@ -96,7 +99,16 @@ impl Endpoint {
         need: Need,
         mut call: impl FnMut(&mut tagged::Endpoint) -> Result<R>,
     ) -> Poll<Result<R>> {
-        self.watcher.poll(cx, &mut *self.endpoint, need, |it| unless_short(call(it)))
+        self.watcher.poll(cx, &mut *self.endpoint, need, |endpoint| {
+            let result = unless_short(call(endpoint));
+            // The endpoint takes its own only in calls that wait.
+            match result {
+                _ if need != Need::Arrival => {}
+                Ok(None) => _ = self.respite.take(),
+                _ => self.respite.count(0),
+            }
+            result
+        })
     }
 
     #[inline(always)]
@@ -134,7 +146,10 @@ impl Endpoint {
         if message.len() > TURN {
             return Box::pin(self.send_vectored(to, &[message])).await;
         }
-        self.call(Need::Particular, |it| it.send(to, message, Wait::No)).await?;
+        // It would meet the same error again.
+        if !(self.watcher.lets_pass() && self.endpoint.send(to, message, Wait::No).is_ok()) {
+            self.call(Need::Particular, |it| it.send(to, message, Wait::No)).await?;
+        }
         charge(message.len());
         Ok(())
     }
@@ -171,6 +186,16 @@ impl Endpoint {
             charge(payload.len());
             read.take().expect("one message is lent")(envelope, payload)
         };
+        if self.watcher.lets_pass() {
+            match self.endpoint.receive_with(filter, Wait::No, &mut once) {
+                Ok(result) => {
+                    self.respite.count(0);
+                    return Ok(result);
+                }
+                Err(Error::Empty) => _ = self.respite.take(),
+                Err(error) => return Err(error),
+            }
+        }
         self.call(Need::Arrival, |it| it.receive_with(filter, Wait::No, &mut once)).await
     }
 
@@ -301,5 +326,11 @@ impl Deref for Endpoint {
 
     fn deref(&self) -> &tagged::Endpoint {
         &self.endpoint
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.endpoint.fmt(f)
     }
 }

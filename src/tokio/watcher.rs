@@ -9,7 +9,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::task::coop;
 
-use super::budget::come_back;
+use super::budget::{come_back, spend};
 use crate::{Pollable, link, packet, urma};
 
 /// How long a wait may keep the thread before it first yields.
@@ -17,7 +17,7 @@ const GLANCE: Duration = Duration::from_micros(2);
 /// How many waits go without that after it has been in vain, as when the peer needs this thread.
 const GLANCE_PAUSE: u8 = 16;
 /// How long it then polls between other tasks: about what a sleep and a wake-up cost.
-const POLLING: Duration = Duration::from_micros(50);
+const POLLING: Duration = Duration::from_micros(100);
 /// After a longer wait the next sleeps at once, so that slow traffic costs no polling.
 const BRIEF: Duration = Duration::from_micros(200);
 
@@ -89,6 +89,13 @@ impl Watcher {
     /// Call when the handle is lent out, since a blocking call undoes the arming.
     pub fn forget(&mut self) {
         self.waiting = None;
+    }
+
+    /// Whether a call may try its quickest way before it [polls](Self::poll). Passing a result through
+    /// that would cost a small message more than all the rest.
+    #[inline(always)]
+    pub fn lets_pass(&self) -> bool {
+        self.waiting.is_none() && spend()
     }
 
     /// Repeats `attempt` until it has a result. Nothing happens between that and the return, so a

@@ -4,7 +4,7 @@ use std::io::IoSlice;
 use std::process::Command;
 
 use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::{join, spawn};
 use wharfage::Wait;
 use wharfage::queue::{Error, MAX_CONTEXT, Outgoing};
@@ -60,6 +60,37 @@ fn every_way_of_enqueueing_keeps_the_order() {
             let numbers = (&mut owner).map(|item| number_of(&item.unwrap(), HUGE));
             assert!(join!(producing, numbers.collect::<Vec<_>>()).1.into_iter().eq(0..400));
         });
+    });
+}
+
+/// From 8 KiB they are copied in another way, and they begin and wrap at any offset.
+#[test]
+fn long_frames_and_records_arrive_whole_among_short_ones() {
+    run(async {
+        let lens = [8191, 8192, 3, 8193, 65_000, 100, 20_001, 8185].into_iter().cycle().take(200);
+        let items: Vec<_> = lens.zip(0..).map(|(len, seed)| pattern(seed, len)).collect();
+        let mut owner = QueChan::listen(&context(), &unique_name()).await.unwrap();
+        let mut producer = QueChan::attach(&context(), owner.address()).await.unwrap();
+        let mut reader = Reader::listen(&context(), &unique_name()).await.unwrap();
+        let mut writer = Writer::connect(&context(), reader.address()).await.unwrap();
+        for five in items.chunks(5) {
+            let (head, tail) = five[0].split_at(1);
+            producer.push_vectored(&[head, tail], b"context").await.unwrap();
+            producer.feed(five[1].clone()).await.unwrap();
+            let mut rest = &five[2..];
+            while !rest.is_empty() {
+                rest = &rest[producer.push_batch(rest).await.unwrap()..];
+            }
+            for item in five {
+                assert!(*owner.dequeue().await.unwrap().unwrap() == **item);
+                writer.write_all(item).await.unwrap();
+            }
+            for item in five {
+                let mut record = vec![0; item.len()];
+                reader.read_exact(&mut record).await.unwrap();
+                assert!(record == *item);
+            }
+        }
     });
 }
 
