@@ -138,6 +138,10 @@ impl Courier {
     /// Has the next wake-up, and the next piece of a pull, raise an event.
     pub fn arm(&mut self) -> Result<()> {
         self.restock()?;
+        // The completion of a report would raise an event at every arming. A step takes the others.
+        if self.in_flight.is_empty() {
+            self.reap();
+        }
         if self.job.is_some() {
             self.asker.wait(true, &self.wire);
         }

@@ -166,6 +166,20 @@ fn an_owner_wakes_whether_or_not_a_consumer_is_attached() {
     });
 }
 
+/// Every item here has its room reported, and now and then a report has a completion.
+#[test]
+fn a_receiver_sleeps_after_any_amount_of_traffic() {
+    let (owner, mut producer) = queue(&device());
+    let mut owner = Watched::new(owner, LEVEL);
+    for _ in 0..14 {
+        for _ in 0..5 {
+            put(&mut producer, &[7; CAPACITY / 4]);
+            assert_eq!(take(&mut owner.handle).unwrap().unwrap().len(), CAPACITY / 4);
+        }
+        owner.fall_asleep(try_take);
+    }
+}
+
 #[test]
 fn an_owner_that_has_stopped_looking_keeps_no_consumer_waiting() {
     let (owner, mut producer) = queue(&device());
