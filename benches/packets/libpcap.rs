@@ -3,15 +3,18 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::ptr;
+use std::{io, ptr};
 
 use libloading::Library;
 
 use crate::{Outcome, Tally};
 
 const NETMASK_UNKNOWN: u32 = u32::MAX;
+/// As much as a port reads at once.
+const BUFFER_LEN: usize = 256 * 1024;
 
 type Handle = *mut c_void;
+type Stream = *mut libc::FILE;
 type Callback = unsafe extern "C" fn(*mut c_void, *const RecordHeader, *const u8);
 
 /// `struct pcap_pkthdr`.
@@ -47,6 +50,29 @@ unsafe extern "C" fn on_frame(consumer: *mut c_void, header: *const RecordHeader
     }
 }
 
+/// Opens a file as libpcap is fastest with it: a large buffer, and no lock for each call.
+///
+/// # Safety
+///
+/// `buffer` must outlive the stream, which only this thread may use.
+unsafe fn stream(path: &Path, mode: &CStr, buffer: &mut [c_char]) -> io::Result<Stream> {
+    const LOCKED_BY_CALLER: c_int = 2;
+    unsafe extern "C" {
+        fn __fsetlocking(stream: Stream, kind: c_int) -> c_int;
+    }
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: both strings end with a 0, and the rest is the caller's promise.
+    unsafe {
+        let stream = libc::fopen(path.as_ptr(), mode.as_ptr());
+        if stream.is_null() {
+            return Err(io::Error::last_os_error());
+        }
+        libc::setvbuf(stream, buffer.as_mut_ptr(), libc::_IOFBF, buffer.len());
+        __fsetlocking(stream, LOCKED_BY_CALLER);
+        Ok(stream)
+    }
+}
+
 pub struct Libpcap(Library);
 
 impl Libpcap {
@@ -66,17 +92,17 @@ impl Libpcap {
         output: Option<PathBuf>,
         tally: Tally,
     ) -> Outcome<Tally> {
-        let (path, expression) =
-            (CString::new(capture.as_os_str().as_bytes())?, CString::new(expression)?);
+        let expression = CString::new(expression)?;
+        let [mut read_buffer, mut write_buffer] = [(); 2].map(|()| vec![0; BUFFER_LEN]);
         let mut message = [0; 256];
         let mut program = Program { len: 0, instructions: ptr::null_mut() };
-        let output = output.map(|it| CString::new(it.as_os_str().as_bytes())).transpose()?;
         // SAFETY: the signatures are those of pcap.h, `message` has PCAP_ERRBUF_SIZE bytes, every
-        // pointer outlives its call, and the handle is used only between its open and its close.
+        // pointer outlives its call, and the handle is used only between its open and its close,
+        // which closes the streams before their buffers go.
         unsafe {
-            let open = self.0.get::<unsafe extern "C" fn(*const c_char, *mut c_char) -> Handle>(
-                "pcap_open_offline",
-            )?;
+            let open = self
+                .0
+                .get::<unsafe extern "C" fn(Stream, *mut c_char) -> Handle>("pcap_fopen_offline")?;
             let compile = self.0.get::<unsafe extern "C" fn(
                 Handle,
                 *mut Program,
@@ -95,19 +121,23 @@ impl Libpcap {
                 self.0.get::<unsafe extern "C" fn(Handle) -> *const c_char>("pcap_geterr")?;
             let free = self.0.get::<unsafe extern "C" fn(*mut Program)>("pcap_freecode")?;
             let close = self.0.get::<unsafe extern "C" fn(Handle)>("pcap_close")?;
-            let create = self.0.get::<unsafe extern "C" fn(Handle, *const c_char) -> *mut c_void>(
-                "pcap_dump_open",
-            )?;
+            let create = self
+                .0
+                .get::<unsafe extern "C" fn(Handle, Stream) -> *mut c_void>("pcap_dump_fopen")?;
             let dump = *self.0.get::<Callback>("pcap_dump")?;
             let finish = self.0.get::<unsafe extern "C" fn(*mut c_void)>("pcap_dump_close")?;
             let failure =
                 |message| format!("libpcap: {}", CStr::from_ptr(message).to_string_lossy());
 
-            let handle = open(path.as_ptr(), message.as_mut_ptr());
+            let input = stream(capture, c"r", &mut read_buffer)?;
+            let output = output.map(|it| stream(&it, c"w", &mut write_buffer)).transpose();
+            let output = output.inspect_err(|_| _ = libc::fclose(input))?;
+            let handle = open(input, message.as_mut_ptr());
             if handle.is_null() {
+                output.into_iter().chain([input]).for_each(|it| _ = libc::fclose(it));
                 return Err(failure(message.as_ptr()).into());
             }
-            let file = output.map(|path| create(handle, path.as_ptr()));
+            let file = output.map(|stream| create(handle, stream));
             let mut consumer = Consumer { tally, saver: file.map(|file| (dump, file)) };
             let succeeded = file != Some(ptr::null_mut())
                 && compile(handle, &mut program, expression.as_ptr(), 1, NETMASK_UNKNOWN) == 0
