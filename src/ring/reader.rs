@@ -213,7 +213,7 @@ impl Reader {
 
     fn own_ends(&mut self) -> Result<&mut Ends> {
         let ends = self.ends.value.as_mut().filter(|ends| ends.door.is_some());
-        ends.ok_or_else(|| Error::Invalid("a collector's ring is watched through its collector"))
+        ends.ok_or(Error::Invalid("a collector's ring is watched through its collector"))
     }
 
     fn look(&mut self) -> Result<Found> {
