@@ -284,13 +284,3 @@ pub(super) fn scatter(
     }
     bytes.len() - rest.len()
 }
-
-/// Fills `into` with `segments`, which are that long together.
-#[inline(always)]
-pub(super) fn gather(segments: &[impl std::ops::Deref<Target = [u8]>], mut into: &mut [u8]) {
-    for segment in segments {
-        let (first, rest) = into.split_at_mut(segment.len());
-        fill(first, segment);
-        into = rest;
-    }
-}

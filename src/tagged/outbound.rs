@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::envelope::MAX_PREFIX;
-use super::operations::{Role, Stage, gather};
+use super::operations::{Role, Stage};
 use super::{Destination, Endpoint, Error, Part, Parts, Peer, Report, Result};
 use crate::link::{Sender, Settled};
+use crate::memory::gather;
 use crate::sync::Wait;
 
 /// From this length on, a [`SharedBuffer`](super::SharedBuffer) is not copied into the lane.
@@ -138,7 +139,7 @@ impl Endpoint {
         let result = if !outbound.carries_messages {
             Err(DOES_NOT_RECEIVE)
         } else if is_eager {
-            outbound.send_frame(&to, len, |payload| gather(buffers, payload))
+            outbound.send_frame(&to, len, |payload| gather(buffers.iter().map(|it| &**it), payload))
         } else {
             match outbound.offer(&to, std::mem::take(buffers)) {
                 Ok(serial) => {

@@ -3,12 +3,13 @@
 use std::fmt;
 
 use super::envelope::MAX_PREFIX;
-use super::operations::{Role, fill, gather};
+use super::operations::{Role, fill};
 use super::outbound::{DOES_NOT_RECEIVE, MIN_OFFERED, Outbound};
 use super::{
     Destination, Direction, Endpoint, Error, Parts, Peer, Refused, Report, Result, SharedBuffer,
     Ticket,
 };
+use crate::memory::gather;
 use crate::sync::Wait;
 
 impl Endpoint {
@@ -103,7 +104,7 @@ impl Endpoint {
     ) -> Result<()> {
         let outbound = self.awaited_link(to.peer)?;
         if outbound.fits_frame(to, len) {
-            outbound.send_frame(to, len, |payload| gather(segments, payload))?;
+            outbound.send_frame(to, len, |payload| gather(segments.iter().copied(), payload))?;
             self.operations.tally(Direction::Send, true);
         } else {
             if copy.is_none() {
