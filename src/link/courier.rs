@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::task::Poll;
+use std::time::Instant;
 
 use zerocopy::IntoBytes;
 
@@ -15,7 +16,7 @@ use super::help::{self, Asker, Job};
 use super::imports::Imports;
 use super::lane::{Geometry, WORD};
 use super::offer::{Extent, Offer};
-use super::pull::{Piece, Pull, Pulled, copy_piece};
+use super::pull::{Piece, Pull, Pulled, copy_piece, was_distant};
 use super::receipts::{JOB_WORD, Receipts};
 use super::wire::Wire;
 use super::{Error, Result};
@@ -217,9 +218,13 @@ impl Courier {
             return false;
         }
         let Extent { segment, offset, len } = &piece.from;
-        let Poll::Ready(Some(source)) = self.imports.readable(segment) else { return false };
+        let Poll::Ready(Some(mut source)) = self.imports.readable(segment) else { return false };
         let into = pull.parts[piece.part].range_mut(piece.offset, *len);
+        let start = Instant::now();
         copy_piece(source.bytes(*offset, *len), into, pull.len);
+        if was_distant(*len, pull.len, start.elapsed()) {
+            source.claim_lines(*offset, *len);
+        }
         pull.missing -= len;
         true
     }

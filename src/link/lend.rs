@@ -8,11 +8,12 @@
 //! the transfer.
 //!
 //! Where the device maps a peer's memory, the same holds from the other side: the link borrows the
-//! free part of a lane that it sends into, bytes that it has been offered, and those of a job.
+//! free part of a lane that it sends into, bytes that it has been offered, and those of a job. It
+//! may also store into offered bytes what they hold already.
 
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
 
 use crate::urma::{self, Access, Context, RemoteSegment, Segment};
@@ -101,6 +102,17 @@ pub(super) struct Readable(Lendable<RemoteSegment>);
 impl Readable {
     pub fn of(import: &RemoteSegment) -> Poll<Option<Self>> {
         Lendable::mapped(import, false).map(|mapped| mapped.map(Self))
+    }
+
+    /// Takes the cache lines of such bytes from their owner, if it lets them be written, by storing
+    /// into each what it holds. As in a lane, the owner then fills them again twice as fast.
+    pub fn claim_lines(&mut self, offset: usize, len: usize) {
+        if let Poll::Ready(Some((_, true))) = self.0.keeper.mapping() {
+            for line in (offset.next_multiple_of(64)..(offset + len) / 64 * 64).step_by(64) {
+                let word = self.0.word(line);
+                word.store(word.load(Relaxed), Relaxed);
+            }
+        }
     }
 
     /// Bytes of an offer that has no receipt yet.

@@ -1,5 +1,7 @@
 //! A large message on its way into the receiver's memory, and the pieces that it is cut into.
 
+use std::time::Duration;
+
 use super::Result;
 use super::buffer::{Part, Parts, SharedBuffer};
 use super::help::{Job, MAX_JOB, MIN_HELPED};
@@ -17,6 +19,12 @@ const MIN_STREAMED: usize = 8 << 20;
 /// Copies a piece of a message of `whole` bytes.
 pub(super) fn copy_piece(from: &[u8], into: &mut [u8], whole: usize) {
     if whole >= MIN_STREAMED { stream([from], into) } else { into.copy_from_slice(from) }
+}
+
+/// Whether a piece that took `time` to copy came out of a distant core's cache, as a buffer does
+/// that its sender fills for every message. A nearer cache gives well over 14 bytes a nanosecond.
+pub(super) fn was_distant(len: usize, whole: usize, time: Duration) -> bool {
+    whole < MIN_STREAMED && time > Duration::from_nanos(500 + len as u64 / 14)
 }
 
 /// A pull that has ended.
