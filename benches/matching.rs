@@ -124,7 +124,7 @@ fn main() -> Result {
         let listen =
             |end| Endpoint::listen(&context, &format!("matching-{}-{end}", std::process::id()));
         let (receiver, mut sender) = (listen("to")?, listen("from")?);
-        let peer = sender.peer(&receiver.address().to_string())?;
+        let peer = sender.peer(receiver.address().as_ref())?;
         let mut rig = Rig { receiver, sender, peer, buffers: Vec::new() };
         print!("{case:<33}");
         for &count in &counts {

@@ -88,7 +88,8 @@ fn one_way_endpoints_refuse_the_other_direction() {
 #[test]
 fn an_endpoint_sends_to_itself_beyond_its_lane() {
     let mut endpoint = endpoint();
-    let itself = endpoint.peer(&endpoint.address().to_string()).unwrap();
+    let address = endpoint.address().to_string();
+    let itself = endpoint.peer(&address).unwrap();
     let size = |tag| if tag % 100 == 0 { LARGE } else { 1000 };
     (0..500).for_each(|tag| {
         endpoint.send(itself.tag(tag), &pattern(tag, size(tag)), PATIENCE).unwrap()
@@ -199,10 +200,7 @@ fn an_endpoint_has_one_spelling() {
 #[test]
 fn bad_addresses_and_options_name_their_cause() {
     let (context, mut endpoint) = (Context::open().unwrap(), endpoint());
-    assert_is!(
-        Endpoint::listen(&context, &endpoint.address().to_string()),
-        Err(Error::NameTaken(_))
-    );
+    assert_is!(Endpoint::listen(&context, endpoint.address().as_ref()), Err(Error::NameTaken(_)));
     assert_is!(Endpoint::listen(&context, "a/b"), Err(Error::BadName(_)));
     assert_is!(
         Endpoint::listen_with(&context, &fresh_name(), &small().capacity(1)),

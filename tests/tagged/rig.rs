@@ -38,7 +38,7 @@ pub fn endpoint_at(address: &str) -> Endpoint {
 
 /// `other` in the table of `endpoint`.
 pub fn introduce(endpoint: &mut Endpoint, other: &Endpoint) -> Peer {
-    endpoint.peer(&other.address().to_string()).unwrap()
+    endpoint.peer(other.address().as_ref()).unwrap()
 }
 
 /// `a` is connected to `b`.

@@ -191,7 +191,8 @@ fn masks_ignore_their_bits_and_the_queues_are_apart() {
 #[test]
 fn the_older_of_a_directed_and_a_wildcard_receive_wins() {
     at_each_size(|Two { a, b, to_b, from_a }, size| {
-        let itself = b.peer(&b.address().to_string()).unwrap();
+        let address = b.address().to_string();
+        let itself = b.peer(&address).unwrap();
         let any = Filter::tag(1);
         let filters = [any.from(itself), any, any.from(*from_a), any];
         let tickets = filters.map(|filter| b.post_receive(filter, vec![0; size], 0).unwrap());
