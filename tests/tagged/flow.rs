@@ -155,6 +155,12 @@ fn two_peers_that_call_and_send_at_once_do_not_deadlock() {
 fn bytes_of_an_earlier_lap_are_never_taken_for_a_message() {
     let device = Device::preferred().unwrap();
     let Two { a, b, to_b, .. } = &mut Two::with(&device, &small().capacity(4 << 10));
+    // The second lap begins behind the start of the long one, and the third within it.
+    for len in [1000].into_iter().chain([240; 28]).chain([0; 20]) {
+        a.send(to_b.tag(1), &vec![1; len], PATIENCE).unwrap();
+        assert_eq!(receive(b, 1).len(), len);
+        assert_is!(b.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
+    }
     let mut dice = fastrand::Rng::with_seed(1);
     for _ in 0..20_000 {
         // Most laps have only short messages, which the receiver wipes.
