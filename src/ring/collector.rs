@@ -90,7 +90,8 @@ impl Collector {
     }
 
     fn arm_rings(&mut self) {
-        self.readers.iter_mut().filter_map(Reader::flow_mut).for_each(Inflow::arm);
+        let Some((_, poller)) = &self.door.value else { return };
+        self.readers.iter_mut().filter_map(Reader::flow_mut).for_each(|flow| flow.arm(poller));
     }
 
     /// Takes in new writers. True if a ring is ready.

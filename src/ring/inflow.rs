@@ -2,7 +2,7 @@
 
 use super::gaps::{self, Loss};
 use super::{Error, Result, WhenFull};
-use crate::link::{Ending, Inlet, Respite};
+use crate::link::{Ending, Inlet, Poller, Respite};
 
 /// What a look at a ring finds.
 #[derive(Clone, Copy, PartialEq)]
@@ -112,9 +112,13 @@ impl Inflow {
     }
 
     /// A failure shows at the next look, and so costs only this ring.
-    pub fn arm(&mut self) {
+    pub fn arm(&mut self, poller: &Poller) {
         if let Err(error) = self.inlet.arm(self.inlet.head()) {
             self.failure.get_or_insert(error);
+        }
+        // Their wake-up may have been cleared, and a call such as `read_to_end` hides its progress.
+        if self.unread() != 0 {
+            poller.nudge();
         }
     }
 

@@ -203,7 +203,7 @@ impl Reader {
             }
             let Ends { flow, poller, .. } = self.ends.value.as_mut().ok_or_else(closed)?;
             match waiter.pause(poller) {
-                Ok(true) => flow.iter_mut().for_each(Inflow::arm),
+                Ok(true) => flow.iter_mut().for_each(|flow| flow.arm(poller)),
                 Ok(false) => {}
                 Err(Error::TimedOut) if wait == Wait::No => return Err(Error::Empty),
                 Err(error) => return Err(error),
@@ -258,7 +258,7 @@ impl Pollable for Reader {
     fn arm(&mut self) -> io::Result<()> {
         let Ends { flow, poller, .. } = self.own_ends()?;
         poller.clear()?;
-        flow.iter_mut().for_each(Inflow::arm);
+        flow.iter_mut().for_each(|flow| flow.arm(poller));
         Ok(())
     }
 }

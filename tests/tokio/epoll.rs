@@ -278,6 +278,24 @@ fn a_collector_wakes_for_each_of_its_writers() {
     });
 }
 
+/// The arming forgets the bytes' wake-up, and `read_to_end` hides that it has got further.
+#[test]
+fn bytes_that_come_just_before_the_arming_do_not_use_it_up() {
+    let context = device().open().unwrap();
+    let mut reader = Reader::listen(&context, &unique_name()).unwrap();
+    reader.set_wait(Wait::No);
+    let mut writer = Writer::connect(&context, reader.address(), PATIENCE).unwrap();
+    let (mut reader, mut got) = (Watched::new(reader, LEVEL), Vec::new());
+    reader.fall_asleep(|it| unless_blocked(it.read(&mut [0])));
+    writer.write_all(b"first").unwrap();
+    assert!(reader.wakes_within(PATIENCE));
+    reader.handle.arm().unwrap();
+    assert!(unless_blocked(reader.handle.read_to_end(&mut got)).is_none());
+    assert_eq!(got, b"first");
+    writer.write_all(b"second").unwrap();
+    assert!(reader.wakes_within(PATIENCE));
+}
+
 /// The arming forgets the news of the writer, and does not know its ring.
 #[test]
 fn a_writer_that_connects_just_before_the_arming_is_not_slept_through() {
