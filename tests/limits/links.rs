@@ -1,11 +1,10 @@
 //! Queues and tagged endpoints.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use wharfage::queue::{Error, QueueOptions};
 use wharfage::tagged::{Endpoint, EndpointOptions, Filter};
 use wharfage::{Context, QueChan, Wait};
 
-use crate::support::{PATIENCE, alone};
+use crate::support::{PATIENCE, allow_many_descriptors, alone};
 use crate::{assert_is, assert_says, fresh_name};
 
 fn queue(capacity: usize) -> (QueChan, QueChan) {
@@ -36,8 +35,7 @@ fn a_producer_has_64_mib_of_large_items_queued() {
 #[ignore = "needs `ulimit -Hn` to be 16384 or more"]
 fn a_queue_takes_1024_producers_between_looks_and_4096_in_all() {
     alone(|| {
-        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+        allow_many_descriptors();
         let (context, options) = (Context::open().unwrap(), QueueOptions::default().capacity(4096));
         let mut owner = QueChan::listen_with(&context, &fresh_name(), &options).unwrap();
         let address = owner.address().to_owned();

@@ -35,9 +35,7 @@ fn it_learns_which_of_hundreds_are_ready() {
             return;
         }
         alone(|| {
-            use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-            let limit = getrlimit(Resource::Nofile);
-            setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+            allow_many_descriptors();
             let (mut collector, context) = (collector(), device().open().unwrap());
             let mut writers: Vec<_> =
                 (0..200).map(|_| connect(&context, collector.address(), WhenFull::Block)).collect();

@@ -58,3 +58,10 @@ impl Resources {
         }
     }
 }
+
+/// Raises `ulimit -n`, often 1,024, as far as this user may.
+pub fn allow_many_descriptors() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+}

@@ -107,6 +107,8 @@ fn more_posted_sends_than_a_link_takes_wait_in_order() {
 
 #[test]
 fn pulls_that_fill_the_send_queue_land_in_their_own_buffers() {
+    // Each message that waits for its match has one.
+    allow_many_descriptors();
     let Two { a, b, to_b, .. } = &mut Two::with(&Awkward::new(0).device, &small());
     let message = |id| pattern(id, 1 + id as usize % 97);
     for id in 0..1000 {
