@@ -30,6 +30,8 @@ pub(super) struct Inflow {
     /// What the last look has found.
     fresh: usize,
     failure: Option<Error>,
+    /// Whether the writer's loss has been reported. Its writes may still land, and are ignored.
+    is_cut_off: bool,
 }
 
 impl Inflow {
@@ -50,6 +52,7 @@ impl Inflow {
             has_run_dry: true,
             fresh: 0,
             failure,
+            is_cut_off: false,
         }
     }
 
@@ -125,7 +128,7 @@ impl Inflow {
     /// Passes the gaps that come next, giving each to `lose`.
     pub fn look(&mut self, mut lose: impl FnMut(Loss)) -> Result<Found> {
         let has_ended = self.inlet.ending().is_some();
-        if self.is_drained() || has_ended {
+        if (self.is_drained() || has_ended) && !self.is_cut_off {
             self.reload()?;
         }
         while self.published > self.inlet.head() {
@@ -147,7 +150,10 @@ impl Inflow {
             None => self.failure.clone().map_or(Ok(Found::Nothing), Err),
             Some(Ending::Finished) => Ok(Found::End),
             Some(Ending::Abandoned) => Ok(Found::NoWriter),
-            Some(Ending::Failed(error)) => Err(error.clone()),
+            Some(Ending::Failed(error)) => {
+                self.is_cut_off = true;
+                Err(error.clone())
+            }
         }
     }
 
