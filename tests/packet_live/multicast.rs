@@ -56,7 +56,7 @@ fn multicast_arrives_through_a_snooping_bridge(backend: Backend) {
         ("ff15::1:1", "ff15::1:2", "fd00::3", false),
         ("ff35::1:3", "ff35::1:4", "fd00::3", true),
     ] {
-        let socket = host.run(|| UdpSocket::bind((sender, 7)).unwrap());
+        let socket = host.run(|| UdpSocket::bind((sender, 0)).unwrap());
         let send = |to: &str, text: &str| _ = socket.send_to(text.as_bytes(), (to, 9)).unwrap();
         send(group, "too early");
         let words = if is_specific { &[group, sender][..] } else { &[group] };
