@@ -1,11 +1,14 @@
 //! Times frames from the host's memory to a GPU handler that verifies their UDP checksums, in turn
-//! with a copy and a launch for every 256 frames, and with a plain copy from pinned memory.
+//! with a copy and a launch for every 256 frames, and with a plain copy from pinned memory. With
+//! `--paths`, times the other ways to a GPU instead.
 
 #[path = "../../tests/gpu/image.rs"]
 mod image;
+mod paths;
 mod peer;
 #[path = "../../tests/packet_support/mod.rs"]
 mod support;
+mod traffic;
 
 use std::process::ExitCode;
 use std::thread;
@@ -15,29 +18,30 @@ use clap::{Parser, value_parser};
 use serde_json::{Value, json};
 use wharfage::gpu::cudarc::driver::CudaFunction;
 use wharfage::gpu::{Gpu, Receiver, ReceiverOptions, UdpChecksums};
-use wharfage::packet::{Frame, LinkType};
 
 use peer::Peer;
+use traffic::{POOL_BYTES, Traffic};
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const HEADERS: usize = 42;
-/// Like frames that have just arrived, these stay in the processor's cache.
-const POOL_BYTES: usize = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Parser)]
 struct Options {
     /// The frames' lengths.
     #[arg(long, value_delimiter = ',', default_value = "64,1024,9000")]
-    #[arg(value_parser = value_parser!(u16).range(HEADERS as i64..))]
+    #[arg(value_parser = value_parser!(u16).range(paths::SHORTEST as i64..))]
     sizes: Vec<u16>,
     /// The numbers of threads that send, on either side.
     #[arg(long, value_delimiter = ',', default_value = "1,8")]
     #[arg(value_parser = value_parser!(u8).range(1..))]
     threads: Vec<u8>,
-    /// Thread blocks for each of them.
-    #[arg(long, default_value_t = 4)]
-    blocks: usize,
+    /// Thread blocks for each of them, if not the library's default.
+    #[arg(long)]
+    blocks: Option<usize>,
+    /// Time the other handlers, captures, batches and a lone frame, from one thread.
+    #[arg(long, conflicts_with = "threads")]
+    paths: bool,
     /// What each thread sends in one run.
     #[arg(long, default_value_t = 1024, value_parser = value_parser!(u16).range(1..))]
     megabytes: u16,
@@ -54,38 +58,6 @@ struct Options {
     bench: bool,
 }
 
-/// What one thread sends in one run: the pool, `laps` times.
-struct Traffic {
-    pool: Vec<u8>,
-    len: usize,
-    stride: usize,
-    laps: usize,
-}
-
-impl Traffic {
-    fn new(len: usize, megabytes: usize) -> Self {
-        let (stride, mut random) = (len.next_multiple_of(16), fastrand::Rng::with_seed(1));
-        let (mut pool, mut payload) =
-            (vec![0; POOL_BYTES / stride * stride], vec![0; len - HEADERS]);
-        for place in pool.chunks_exact_mut(stride) {
-            random.fill(&mut payload);
-            let (src, dst) = (([10, 0, 0, 1], 1).into(), ([10, 0, 0, 2], 2).into());
-            let packet = support::ip_packet(support::UDP, src, dst, &payload);
-            place[..len].copy_from_slice(&support::ethernet(&[], 0x0800, &packet));
-        }
-        Self { pool, len, stride, laps: megabytes }
-    }
-
-    fn count(&self) -> usize {
-        self.laps * self.pool.len() / self.stride
-    }
-
-    fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
-        let places = (0..self.laps).flat_map(|_| self.pool.chunks_exact(self.stride));
-        places.map(|place| support::frame(LinkType::Ethernet, &place[..self.len]))
-    }
-}
-
 /// How long `send` takes on all the senders at once.
 fn seconds<S: Send>(
     senders: &mut [S],
@@ -99,6 +71,20 @@ fn seconds<S: Send>(
     Ok(start.elapsed().as_secs_f64())
 }
 
+/// Frames per second, if all were `found` as they should be.
+fn rate(who: &str, found: u64, total: usize, seconds: f64) -> Outcome<f64> {
+    match found == total as u64 {
+        true => Ok(total as f64 / seconds),
+        false => Err(format!("{who} found {found} good frames of {total}").into()),
+    }
+}
+
+fn quantile(values: impl Iterator<Item = f64>, fraction: f64) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[(values.len() as f64 * fraction) as usize]
+}
+
 /// Frames per second of ours and the peer's, and bytes per second of the copy. Each side has the
 /// GPU to itself.
 fn run_once(
@@ -106,36 +92,27 @@ fn run_once(
     kernel: &CudaFunction,
     traffic: &Traffic,
     threads: usize,
-    blocks: usize,
+    options: &ReceiverOptions,
 ) -> Outcome<[f64; 3]> {
-    let total = (threads * traffic.count()) as u64;
-    let rate = |who: &str, good: u64, seconds: f64| match good == total {
-        true => Ok(total as f64 / seconds),
-        false => Err(format!("{who} found {good} good frames of {total}")),
-    };
-
-    let options = ReceiverOptions::default().blocks_per_queue(blocks);
-    let (receiver, mut feeders) = Receiver::fed_with(gpu, threads, UdpChecksums, &options)?;
+    let total = threads * traffic.count();
+    let (receiver, mut feeders) = Receiver::fed_with(gpu, threads, UdpChecksums, options)?;
     let ours = seconds(&mut feeders, |feeder| {
         feeder.send(traffic.frames())?;
-        Ok(feeder.flush(Duration::from_secs(60))?)
+        Ok(feeder.flush(PATIENCE)?)
     })?;
     drop(feeders);
-    let ours = rate("wharfage", receiver.finish(Duration::from_secs(60))?.0.handler.good, ours)?;
+    let ours = rate("wharfage", receiver.finish(PATIENCE)?.0.handler.good, total, ours)?;
 
     let mut peers =
         (0..threads).map(|_| Peer::new(gpu, kernel, traffic)).collect::<Outcome<Vec<_>>>()?;
     let theirs = seconds(&mut peers, |peer| peer.send(traffic))?;
-    let theirs = rate("the peer", peers.iter().map(Peer::good).sum::<Outcome<_>>()?, theirs)?;
+    let theirs =
+        rate("the peer", peers.iter().map(Peer::good).sum::<Outcome<_>>()?, total, theirs)?;
     Ok([ours, theirs, peer::copy_rate(gpu, traffic.laps * POOL_BYTES)?])
 }
 
 fn summarize(len: usize, threads: usize, runs: &[[f64; 3]]) -> Value {
-    let median = |figure: &dyn Fn(&[f64; 3]) -> f64| {
-        let mut values: Vec<_> = runs.iter().map(figure).collect();
-        values.sort_by(f64::total_cmp);
-        values[values.len() / 2]
-    };
+    let median = |figure: &dyn Fn(&[f64; 3]) -> f64| quantile(runs.iter().map(figure), 0.5);
     let [ours, theirs, copy] = [0, 1, 2].map(|side| median(&|run| run[side]));
     let over_peer = median(&|[ours, theirs, _]| ours / theirs);
     let over_copy = median(&|[ours, _, copy]| ours * len as f64 / copy);
@@ -157,20 +134,30 @@ fn summarize(len: usize, threads: usize, runs: &[[f64; 3]]) -> Value {
     })
 }
 
-fn run(options: &Options) -> Outcome<()> {
-    let gpu = Gpu::open(options.gpu)?;
-    let kernel = image::program(peer::SOURCE).load(&gpu)?.load_function("peer_checksums")?;
-    println!("{}", gpu.info().name);
+fn compare(gpu: &Gpu, options: &Options, receiver: &ReceiverOptions) -> Outcome<Vec<Value>> {
+    let kernel = image::program(peer::SOURCE).load(gpu)?.load_function("peer_checksums")?;
     println!("bytes threads     Mpps     GB/s peer Mpps over peer copy GB/s over copy");
     let mut results = Vec::new();
     for &len in &options.sizes {
         let traffic = Traffic::new(len.into(), options.megabytes.into());
         for &threads in &options.threads {
-            let once = |_| run_once(&gpu, &kernel, &traffic, threads.into(), options.blocks);
+            let once = |_| run_once(gpu, &kernel, &traffic, threads.into(), receiver);
             let runs = (0..=options.runs).map(once).collect::<Outcome<Vec<_>>>()?;
             results.push(summarize(len.into(), threads.into(), &runs[1..]));
         }
     }
+    Ok(results)
+}
+
+fn run(options: &Options) -> Outcome<()> {
+    let gpu = Gpu::open(options.gpu)?;
+    println!("{}", gpu.info().name);
+    let receiver = options
+        .blocks
+        .into_iter()
+        .fold(ReceiverOptions::default(), ReceiverOptions::blocks_per_queue);
+    let measure = if options.paths { paths::measure } else { compare };
+    let results = measure(&gpu, options, &receiver)?;
     if options.json {
         println!("{}", json!({ "gpu": gpu.info().name, "cases": results }));
     }

@@ -10,7 +10,8 @@ use wharfage::gpu::cudarc::driver::{
     CudaFunction, CudaSlice, CudaStream, DevicePtr, PinnedHostSlice, result,
 };
 
-use crate::{Outcome, Traffic};
+use crate::Outcome;
+use crate::traffic::Traffic;
 
 pub const SOURCE: &str =
     concat!(include_str!("../../src/gpu/handlers/checksums.cu"), include_str!("peer.cu"));

@@ -19,6 +19,23 @@ pub fn program() -> Program {
     crate::image::program(SOURCE)
 }
 
+/// A handler of kernels.cu, in a build of that file other than [`program`].
+pub struct BuiltAs<H>(pub H, pub Program);
+
+// SAFETY: it is `H`, from the same source.
+unsafe impl<H: Handler> Handler for BuiltAs<H> {
+    const NAME: &'static str = H::NAME;
+    type Counts = H::Counts;
+
+    fn program(&self) -> Program {
+        self.1.clone()
+    }
+
+    fn bind(&mut self, fields: &mut Fields<'_>) -> Result<()> {
+        self.0.bind(fields)
+    }
+}
+
 pub struct Digest {
     pub by_len: CudaSlice<u64>,
 }

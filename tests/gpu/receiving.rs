@@ -9,7 +9,7 @@ use wharfage::gpu::{
 };
 use wharfage::packet::{Action, FlowPipe, MAX_FRAME_LEN, Match};
 
-use crate::handlers::{self, Digest, Log};
+use crate::handlers::{self, BuiltAs, Digest, Log};
 use crate::rig::{PATIENCE, Rig, eventually};
 use crate::support::{port_of, udp4};
 use crate::traffic::{capture_of, ethernet_frames, lend, noise, queue_of};
@@ -113,6 +113,18 @@ fn a_frame_over_the_limit_is_refused_after_those_before_it() {
     assert!(matches!(refusal, Err(Error::FrameTooLong(len)) if len == MAX_FRAME_LEN + 1));
     drop(feeders);
     assert_eq!(receiver.finish(PATIENCE).unwrap().0.bytes, MAX_FRAME_LEN as u64 + 1);
+}
+
+#[test]
+#[ignore = "needs a GPU, and NVRTC or nvcc: scripts/gpu-check"]
+fn a_handler_runs_from_source() {
+    let rig = Rig::take();
+    let (gpu, frames) = (rig.gpu(), noise(5, 500));
+    let digest = Digest::new(&gpu.new_stream().unwrap()).unwrap();
+    let handler = BuiltAs(digest, Program::from_source(handlers::SOURCE));
+    let receiver = Receiver::start(&gpu, [queue_of(&frames)], handler).unwrap();
+    let (counters, BuiltAs(digest, _)) = receiver.finish(PATIENCE).unwrap();
+    digest.assert_saw(counters, &frames);
 }
 
 /// Names a struct of 24 bytes, or none, and sets 8.

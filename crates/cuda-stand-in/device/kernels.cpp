@@ -20,6 +20,7 @@ static const std::pair<const char *, Symbol> kSymbols[] = {
     HANDLER(wharfage_sequencer),
     SYMBOL(wharfage_doca_batch),
     SYMBOL(peer_checksums),
+    SYMBOL(batch_checksums),
     HANDLER(test_digest),
     HANDLER(test_log),
     HANDLER(test_trap),

@@ -1,23 +1,24 @@
-//! Queues in GPU memory, filled by the stand-in for DOCA's NIC.
+//! Queues in GPU memory, filled by the stand-in for DOCA's NIC. That writes with the CPU, so on a
+//! real GPU its rings are in pinned host memory.
 
 #[path = "../../../crates/doca-stand-in/control.rs"]
 mod sdk;
 
-mod lapping;
+mod stand_in;
 
 use std::sync::LazyLock;
 use std::thread;
 use std::time::Duration;
 
 use sdk::{Fate, Sdk};
+use wharfage::gpu::cudarc::driver::{result, sys};
 use wharfage::gpu::{
-    Batches, Compiler, Error, Fields, Gpu, Handler, Program, Queue, Receiver, Result, Scope,
-    Sequencer, UdpChecksums,
+    Batches, Compiler, Error, Gpu, Program, Queue, Receiver, Scope, Sequencer, UdpChecksums,
 };
 use wharfage::packet::{Action, Backend, FlowPipe, LinkType, Match, Port, RxQueue};
 
 use crate::batches::read_all;
-use crate::handlers::{self, Log};
+use crate::handlers::{self, BuiltAs, Log};
 use crate::rig::{PATIENCE, Rig, StandIn, eventually};
 use crate::sequencer::{self, FORMAT, datagram};
 use crate::traffic::{digest, in_ethernet, udp};
@@ -25,30 +26,32 @@ use crate::traffic::{digest, in_ethernet, udp};
 const DEPTH: usize = 1024;
 
 /// A handler of kernels.cu, built ahead of time for Ampere and all that is later.
-struct Prebuilt<H>(H);
-
-// SAFETY: it is `H`, from the same source.
-unsafe impl<H: Handler> Handler for Prebuilt<H> {
-    const NAME: &'static str = H::NAME;
-    type Counts = H::Counts;
-
-    fn program(&self) -> Program {
-        static IMAGE: LazyLock<Vec<u8>> =
-            LazyLock::new(|| Compiler::ptx(80).doca().compile(handlers::SOURCE).unwrap());
-        // SAFETY: nvcc wrote it.
-        unsafe { Program::from_image(&IMAGE[..]) }
-    }
-
-    fn bind(&mut self, fields: &mut Fields<'_>) -> Result<()> {
-        self.0.bind(fields)
-    }
+fn prebuilt<H>(handler: H) -> BuiltAs<H> {
+    static IMAGE: LazyLock<Vec<u8>> =
+        LazyLock::new(|| Compiler::ptx(80).doca().compile(handlers::SOURCE).unwrap());
+    // SAFETY: nvcc wrote it.
+    BuiltAs(handler, unsafe { Program::from_image(&IMAGE[..]) })
 }
 
-/// Both stand-ins, with DOCA's GPU memory taken from CUDA's. The second drops first.
-fn stand_ins() -> (Rig, Sdk) {
+extern "C" fn allocate_pinned(len: usize) -> *mut u8 {
+    // SAFETY: the stand-in writes it before anything reads it. Whole pages get a page's alignment.
+    unsafe { result::malloc_host(len.next_multiple_of(1 << 16), sys::CU_MEMHOSTALLOC_DEVICEMAP) }
+        .unwrap()
+        .cast()
+}
+
+unsafe extern "C" fn free_pinned(start: *mut u8) {
+    // SAFETY: it came from `allocate_pinned`.
+    unsafe { result::free_host(start.cast()) }.unwrap();
+}
+
+/// The GPU, and a DOCA whose rings it can reach. The second drops first.
+fn gpu_and_sdk() -> (Rig, Sdk) {
     let (rig, sdk) = (Rig::take(), Sdk::take());
-    let allocate = StandIn::function(b"stand_in_allocate").expect("the CUDA stand-in");
-    sdk.set_gpu_allocator(allocate, StandIn::function(b"stand_in_free").unwrap());
+    sdk.set_gpu_allocator(
+        StandIn::function(b"stand_in_allocate").unwrap_or(allocate_pinned),
+        StandIn::function(b"stand_in_free").unwrap_or(free_pinned),
+    );
     (rig, sdk)
 }
 
@@ -82,34 +85,79 @@ fn send_gently(sdk: &Sdk, frames: impl Iterator<Item = Vec<u8>>, taken: impl Fn(
     }
 }
 
-#[test]
-#[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
-fn every_scope_receives_every_frame_in_order_on_ampere_and_hopper() {
-    let cases = [(Scope::Thread, 8), (Scope::Warp, 9), (Scope::Block, 9), (Scope::Block, 8)];
-    for (scope, major) in cases {
-        let (rig, sdk) = stand_ins();
-        rig.stand_in().set(b"stand_in_set_compute_major", major);
-        let (gpu, port) = (rig.gpu(), open(DEPTH));
-        let stream = gpu.new_stream().unwrap();
-        let (log, mut blocks) = Log::new(&gpu, &stream, 300).unwrap();
-        let queue = queue_for_all(&gpu, &port).with_scope(scope);
-        let receiver = Receiver::start(&gpu, [queue], Prebuilt(log)).unwrap();
-        assert_eq!(sdk.calls().iter().any(|call| call.contains("mcst")), major < 9);
+fn assert_receives_in_order(rig: &Rig, sdk: &Sdk, scope: Scope) {
+    let (gpu, port) = (rig.gpu(), open(DEPTH));
+    let stream = gpu.new_stream().unwrap();
+    let (log, mut blocks) = Log::new(&gpu, &stream, 300).unwrap();
+    let queue = queue_for_all(&gpu, &port).with_scope(scope);
+    let receiver = Receiver::start(&gpu, [queue], prebuilt(log)).unwrap();
+    let needs_flush = gpu.info().compute_capability.0 < 9;
+    assert_eq!(sdk.calls().iter().any(|call| call.contains("mcst")), needs_flush);
 
-        let reader = thread::spawn(move || Log::read(&mut blocks, &stream).unwrap());
-        send_gently(&sdk, (0..1500).map(numbered), || receiver.counters().frames);
-        port.stop();
-        assert!(reader.join().unwrap().into_iter().eq((0..1500).map(digest_of)), "{scope:?}");
-        assert_eq!(receiver.finish(PATIENCE).unwrap().0.overruns, 0);
-        let stats = port.stats().unwrap();
-        assert_eq!((stats.frames, stats.delivered), (1500, 1500), "{stats:?}");
+    let reader = thread::spawn(move || Log::read(&mut blocks, &stream).unwrap());
+    send_gently(sdk, (0..1500).map(numbered), || receiver.counters().frames);
+    port.stop();
+    assert!(reader.join().unwrap().into_iter().eq((0..1500).map(digest_of)), "{scope:?}");
+    assert_eq!(receiver.finish(PATIENCE).unwrap().0.overruns, 0);
+    let stats = port.stats().unwrap();
+    assert_eq!((stats.frames, stats.delivered), (1500, 1500), "{stats:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU, nvcc and the DOCA stand-in: scripts/gpu-check"]
+fn every_scope_receives_every_frame_in_order() {
+    for scope in [Scope::Thread, Scope::Warp, Scope::Block] {
+        let (rig, sdk) = gpu_and_sdk();
+        assert_receives_in_order(&rig, &sdk, scope);
     }
 }
 
 #[test]
-#[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
+#[ignore = "needs a GPU, nvcc and the DOCA stand-in: scripts/gpu-check"]
+fn a_flood_loses_only_frames_that_are_counted_and_spoils_none() {
+    let (rig, sdk) = gpu_and_sdk();
+    let (gpu, port) = (rig.gpu(), open(DEPTH));
+    let stream = gpu.new_stream().unwrap();
+    // So few at a time that any sender outruns it.
+    let (log, mut blocks) = Log::new(&gpu, &stream, 16).unwrap();
+    let receiver = Receiver::start(&gpu, [queue_for_all(&gpu, &port)], prebuilt(log)).unwrap();
+    let reader = thread::spawn(move || Log::read(&mut blocks, &stream).unwrap());
+
+    // Repeats are far more than a ring apart, so a frame from the wrong lap is out of order.
+    let frames: Vec<_> = (0..20 * DEPTH + 1).map(numbered).collect();
+    let (mut numbers, mut sent, mut taken) = ((0..frames.len()).cycle(), 0, Vec::new());
+    let mut send_until = |count, what, is_done: &dyn Fn() -> bool| {
+        eventually(what, || {
+            for number in numbers.by_ref().take(count) {
+                sent += 1;
+                taken.extend((sdk.inject(&frames[number]) != Fate::NoRoom).then_some(number));
+            }
+            is_done()
+        })
+    };
+    for _ in 0..5 {
+        let overruns = receiver.counters().overruns;
+        send_until(2 * DEPTH, "it is overrun", &|| receiver.counters().overruns > overruns);
+        let handled = receiver.counters().frames;
+        send_until(10, "it recovers", &|| receiver.counters().frames > handled + 100);
+    }
+    port.stop();
+
+    let seen = reader.join().unwrap();
+    let digests: Vec<_> = frames.iter().map(|frame| digest(LinkType::Ethernet, frame)).collect();
+    let mut expected = taken.iter().map(|&number| digests[number]);
+    assert!(seen.iter().all(|&seen| expected.any(|digest| digest == seen)), "a wrong frame");
+    let counters = receiver.finish(PATIENCE).unwrap().0;
+    assert_eq!(counters.frames, seen.len() as u64);
+    assert_eq!(counters.frames + counters.overruns, taken.len() as u64);
+    let stats = port.stats().unwrap();
+    assert_eq!(stats.delivered + stats.dropped.total(), sent, "{stats:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU, nvcc and the DOCA stand-in: scripts/gpu-check"]
 fn shipped_handlers_run_on_one_queue_or_several() {
-    let (rig, sdk) = stand_ins();
+    let (rig, sdk) = gpu_and_sdk();
     let (gpu, port) = (rig.gpu(), open(4 * DEPTH));
     let queues: Vec<_> = (0..3).map(|_| Queue::new(&gpu, &port).unwrap()).collect();
     let mut root = FlowPipe::root(&port);
@@ -137,9 +185,9 @@ fn shipped_handlers_run_on_one_queue_or_several() {
 }
 
 #[test]
-#[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
+#[ignore = "needs a GPU, nvcc and the DOCA stand-in: scripts/gpu-check"]
 fn batches_hold_the_frames_with_their_times() {
-    let (rig, sdk) = stand_ins();
+    let (rig, sdk) = gpu_and_sdk();
     let (gpu, port) = (rig.gpu(), open(DEPTH));
     let stream = gpu.new_stream().unwrap();
     let mut batches = Batches::new(&gpu, queue_for_all(&gpu, &port), &stream).unwrap();
@@ -153,9 +201,9 @@ fn batches_hold_the_frames_with_their_times() {
 }
 
 #[test]
-#[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
+#[ignore = "needs a GPU, nvcc and the DOCA stand-in: scripts/gpu-check"]
 fn a_bad_completion_is_reported_whichever_thread_saw_it() {
-    let (rig, sdk) = stand_ins();
+    let (rig, sdk) = gpu_and_sdk();
     let gpu = rig.gpu();
     for scope in [Some(Scope::Thread), Some(Scope::Warp), Some(Scope::Block), None] {
         let port = open(DEPTH);
@@ -174,9 +222,9 @@ fn a_bad_completion_is_reported_whichever_thread_saw_it() {
 }
 
 #[test]
-#[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
+#[ignore = "needs a GPU, nvcc and the DOCA stand-in: scripts/gpu-check"]
 fn a_ring_or_a_length_that_is_not_as_expected_is_an_error() {
-    let (rig, sdk) = stand_ins();
+    let (rig, sdk) = gpu_and_sdk();
     let gpu = rig.gpu();
     let (stream, port) = (gpu.new_stream().unwrap(), open(DEPTH));
     let start = || {
@@ -202,9 +250,9 @@ fn a_ring_or_a_length_that_is_not_as_expected_is_an_error() {
 }
 
 #[test]
-#[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
+#[ignore = "needs a GPU, nvcc and the DOCA stand-in: scripts/gpu-check"]
 fn running_consumers_can_be_dropped_last_and_bad_mixes_are_refused() {
-    let (rig, _sdk) = stand_ins();
+    let (rig, _sdk) = gpu_and_sdk();
     let gpu = rig.gpu();
     let shallow = Queue::new(&gpu, &open(DEPTH / 2)).unwrap_err().to_string();
     assert!(shallow.contains("depth of at least 1024"), "{shallow}");

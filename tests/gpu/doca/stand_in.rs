@@ -1,16 +1,16 @@
-//! A NIC that comes round to the frames that the kernel is reading. The kernel goes one barrier at
-//! a time, so that this can happen at each of them.
+//! What takes the CUDA stand-in: a GPU of another kind, and a NIC that comes round to the frames
+//! being read at each of the kernel's barriers in turn.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
-use wharfage::gpu::{Receiver, ReceiverOptions};
+use wharfage::gpu::{Receiver, ReceiverOptions, Scope};
 use wharfage::packet::LinkType;
 
 use super::sdk::{Fate, Sdk};
-use super::{DEPTH, Prebuilt, open, queue_for_all, stand_ins};
-use crate::handlers::Digest;
+use super::{DEPTH, assert_receives_in_order, gpu_and_sdk, open, prebuilt, queue_for_all};
+use crate::handlers::{BuiltAs, Digest};
 use crate::rig::{PATIENCE, StandIn};
 use crate::traffic::digest;
 
@@ -60,7 +60,7 @@ impl Drop for Stepper {
 /// Sends frames, and works out what the handler's digests must add up to.
 struct Traffic<'a> {
     sdk: &'a Sdk,
-    receiver: &'a Receiver<Prebuilt<Digest>>,
+    receiver: &'a Receiver<BuiltAs<Digest>>,
     stepper: Stepper,
     sent: u64,
     /// The digests of the frames that the NIC took and the kernel has yet to count.
@@ -124,9 +124,9 @@ impl Traffic<'_> {
 #[test]
 #[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
 fn no_wrong_frame_is_handled_all_are_counted_and_the_kernel_recovers() {
-    let (rig, sdk) = stand_ins();
+    let (rig, sdk) = gpu_and_sdk();
     let (gpu, port) = (rig.gpu(), open(DEPTH));
-    let handler = Prebuilt(Digest::new(&gpu.new_stream().unwrap()).unwrap());
+    let handler = prebuilt(Digest::new(&gpu.new_stream().unwrap()).unwrap());
     let options = ReceiverOptions::default().lease(Duration::from_secs(1));
     let receiver = Receiver::start_with(&gpu, [queue_for_all(&gpu, &port)], handler, &options);
     let receiver = receiver.unwrap();
@@ -171,4 +171,12 @@ fn no_wrong_frame_is_handled_all_are_counted_and_the_kernel_recovers() {
     let stats = port.stats().unwrap();
     assert_eq!((stats.delivered, stats.dropped.overrun), (handled, overruns));
     assert_eq!(stats.delivered + stats.dropped.total(), sent, "{stats:?}");
+}
+
+#[test]
+#[ignore = "needs the CUDA and DOCA stand-ins: scripts/gpu-check stand-in"]
+fn a_gpu_before_hopper_receives_with_the_flush() {
+    let (rig, sdk) = gpu_and_sdk();
+    rig.stand_in().set(b"stand_in_set_compute_major", 8);
+    assert_receives_in_order(&rig, &sdk, Scope::Thread);
 }
