@@ -64,9 +64,23 @@ template <class T> __device__ T peek(const T *word) { return *(const volatile T 
 template <class T> __device__ void poke(T *word, T value) { *(volatile T *)word = value; }
 
 // Whoever sees `value` also sees what this block did before its last barrier.
-template <class T> __device__ void release(T *word, T value) {
-    __threadfence_system();
-    poke(word, value);
+__device__ inline void release(u64 *word, u64 value) {
+#ifdef __CUDA_ARCH__
+    asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+#else
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+#endif
+}
+
+// After its next barrier, this block sees what came before the word's release.
+__device__ inline u64 acquire(const u64 *word) {
+#ifdef __CUDA_ARCH__
+    u64 value;
+    asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+#else
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+#endif
 }
 
 }  // namespace detail

@@ -13,9 +13,7 @@ struct Ring {
 
     __device__ static Fetched fetch(Station &station, const Tally &) {
         u8 *slot = (u8 *)station.source + station.chunk % station.slots * station.slot_size;
-        u64 posted = 0;
-        if (threadIdx.x == 0 && (posted = peek((const u64 *)slot)) != 0) __threadfence_system();
-        posted = from_first_thread(posted);
+        const u64 posted = from_first_thread(threadIdx.x == 0 ? acquire((const u64 *)slot) : 0);
         if (posted == 0) return Fetched::Nothing;
 
         station.count = posted >> 32;
@@ -24,7 +22,8 @@ struct Ring {
         const u32 len = station.bytes + station.count * kBytesPerDescriptor;
         fetch_bytes(station.staging, slot + kHeaderBytes, len, threadIdx.x, kThreads);
         __syncthreads();
-        if (threadIdx.x == 0) release((u64 *)slot, 0ull);
+        // The release is slow, and this thread is the last to be given a frame.
+        if (threadIdx.x == kThreads - 1) release((u64 *)slot, 0);
         return Fetched::Frames;
     }
 };

@@ -107,10 +107,10 @@ class Tally {
     // Counts `frames` more and shows the host all totals.
     __device__ void publish(u32 frames) const {
         __syncthreads();
-        if (threadIdx.x == 0) {
-            for (u32 i = 1; i < kWords; i++) poke((u64 *)report_ + i, words()[i]);
-            release(&report_->frames, totals().frames += frames);
-        }
+        const u32 me = threadIdx.x;
+        if (0 < me && me < kWords) poke((u64 *)report_ + me, words()[me]);
+        __syncwarp();
+        if (me == 0) release(&report_->frames, totals().frames += frames);
         __syncthreads();
     }
 

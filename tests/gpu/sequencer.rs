@@ -139,10 +139,14 @@ fn a_stream_that_goes_back_is_taken_up_again() {
 fn all_that_is_overtaken_by_less_than_a_block_is_placed() {
     let rig = Rig::take();
     let (gpu, mut random) = (rig.gpu(), fastrand::Rng::with_seed(3));
-    // Every width of copy, and numbers that wrap.
-    for (sequence_len, payload_len, block_payloads, start) in
-        [(1, 7, 31, 217), (2, 1024, 700, 63_000), (3, 36, 100, 0), (8, 16, 512, u64::MAX - 1023)]
-    {
+    // Payloads at every alignment, for one thread or a warp, and numbers that wrap.
+    for (sequence_len, payload_len, block_payloads, start) in [
+        (1, 7, 31, 217),
+        (2, 1024, 700, 63_000),
+        (3, 37, 100, 0),
+        (4, 2501, 90, 0),
+        (8, 16, 512, u64::MAX - 1023),
+    ] {
         let format = SequenceFormat {
             sequence_len,
             payload_len,

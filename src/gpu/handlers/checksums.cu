@@ -16,7 +16,7 @@ struct UdpChecksums {
         const u8 *end = at + len;
         u64 sum = 0;
         for (; (u64)at % 16 != 0 && at + 2 <= end; at += 2) sum += *(const u16 *)at;
-#pragma unroll 4
+#pragma unroll 8
         for (; at + 16 <= end; at += 16) {
             const uint4 words = *(const uint4 *)at;
             sum += (u64)words.x + words.y + words.z + words.w;

@@ -184,31 +184,51 @@ struct Sequencer {
         }
     }
 
-    // Neighbouring threads copy neighbouring pieces, as wide as the payloads' length allows.
+    // Each payload gets about as many neighbouring threads as it has pieces, up to a warp.
     __device__ void copy_payloads(const Pass &shared, u32 count) const {
-        const u32 width = payload_len % 16 == 0 ? 16 : payload_len % 4 == 0 ? 4 : 1;
-        const u32 pieces = payload_len / width;
-        for (u32 piece = threadIdx.x; piece < count * pieces; piece += kThreads) {
-            const u32 frame = piece / pieces, at = piece % pieces * width;
-            if (!shared.to[frame]) continue;
-            u8 *to = shared.to[frame] + at;
-            const u8 *from = shared.from[frame] + at;
-            if (width == 16) {
-                *(uint4 *)to = make_uint4(word_at(from), word_at(from + 4), word_at(from + 8),
-                                          word_at(from + 12));
-            } else if (width == 4) {
-                *(u32 *)to = word_at(from);
-            } else {
-                *to = *from;
+        u32 lanes = 1;
+        while (lanes < 32 && lanes * 16 < payload_len) lanes *= 2;
+        for (u32 frame = threadIdx.x / lanes; frame < count; frame += kThreads / lanes) {
+            if (shared.to[frame]) copy(shared.to[frame], shared.from[frame], threadIdx.x % lanes, lanes);
+        }
+    }
+
+    // The middle goes in pieces of 16 bytes, whatever the alignments, and several at a time.
+    __device__ void copy(u8 *to, const u8 *from, u32 lane, u32 lanes) const {
+        constexpr u32 kInFlight = 4;
+        const u32 head = min((u32)(0 - (u64)to) % 16, payload_len);
+        const u32 pieces = (payload_len - head) / 16;
+        for (u32 first = lane; first < pieces; first += kInFlight * lanes) {
+            uint4 held[kInFlight];
+#pragma unroll
+            for (u32 i = 0; i < kInFlight; i++) {
+                held[i] = piece_at(from + head + 16 * min(first + i * lanes, pieces - 1));
             }
+#pragma unroll
+            for (u32 i = 0; i < kInFlight; i++) {
+                if (first + i * lanes < pieces) ((uint4 *)(to + head))[first + i * lanes] = held[i];
+            }
+        }
+        for (u32 end = lane; end < payload_len - 16 * pieces; end += lanes) {
+            const u32 at = end < head ? end : end + 16 * pieces;
+            to[at] = from[at];
         }
     }
 
     // Reads at any alignment, by aligned loads: others fault.
-    __device__ static u32 word_at(const u8 *from) {
-        const u32 skew = (u64)from % 4;
-        const u32 *words = (const u32 *)(from - skew);
-        return __funnelshift_r(words[0], words[skew != 0], skew * 8);
+    __device__ static uint4 piece_at(const u8 *from) {
+        const u32 skew = (u64)from % 16;
+        const uint4 *aligned = (const uint4 *)(from - skew);
+        const uint4 low = aligned[0], high = aligned[skew != 0];
+        u32 words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+        // Constant indexes keep the words in registers.
+#pragma unroll
+        for (u32 i = 0; i < 6; i++) words[i] = skew & 8 ? words[i + 2] : words[i];
+#pragma unroll
+        for (u32 i = 0; i < 5; i++) words[i] = skew & 4 ? words[i + 1] : words[i];
+#pragma unroll
+        for (u32 i = 0; i < 4; i++) words[i] = __funnelshift_r(words[i], words[i + 1], skew * 8);
+        return make_uint4(words[0], words[1], words[2], words[3]);
     }
 };
 
