@@ -1,17 +1,15 @@
 //! The owned memory that large messages leave from and arrive in.
 
-use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut, Range};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Weak;
 use std::{fmt, slice};
 
 use super::copier::Copier;
-use super::lend::{Lendable, View};
+use super::lend::{Lendable, Registered, View};
+use super::slabs::Slot;
+use super::spares::Spares;
 use super::{Error, Result};
-use crate::sync::{TaskHandle, lock};
-use crate::urma::{Access, Context, Segment};
+use crate::urma::{Access, Context};
 
 /// Bytes that a peer can fetch or fill with one copy. It is registered once, so keep it for reuse.
 pub struct SharedBuffer {
@@ -20,12 +18,14 @@ pub struct SharedBuffer {
     len: usize,
 }
 
-struct Memory {
+pub(super) struct Memory {
     bytes: Lendable,
     access: Access,
     context: Context,
     /// Where it goes when its buffer is dropped.
     home: Weak<Spares>,
+    /// Where the bytes are, if they are a link's.
+    slot: Option<Slot>,
     copier: Copier,
 }
 
@@ -33,7 +33,27 @@ impl Memory {
     fn new(context: &Context, size: usize, access: Access) -> Result<Box<Self>> {
         let bytes = Lendable::new(context, size, access)?;
         let (context, home, copier) = (context.clone(), Weak::new(), Copier::default());
-        Ok(Box::new(Self { bytes, access, context, home, copier }))
+        Ok(Box::new(Self { bytes, access, context, home, slot: None, copier }))
+    }
+
+    pub fn in_slot(slot: Slot, home: Weak<Spares>) -> Box<Self> {
+        let (bytes, access, context) =
+            (slot.bytes(), slot.origin.access, slot.origin.context.clone());
+        Box::new(Self { bytes, access, context, home, slot: Some(slot), copier: Copier::default() })
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes.size()
+    }
+
+    /// Unlike a drop, this lets its slot be used again.
+    pub fn free(self) {
+        self.slot.into_iter().for_each(Slot::free);
+    }
+
+    pub fn into_buffer(self: Box<Self>, len: usize) -> SharedBuffer {
+        SharedBuffer { memory: Some(self), len }
     }
 }
 
@@ -42,7 +62,7 @@ const PRESENT: &str = "its memory is there until the drop";
 impl SharedBuffer {
     /// Allocates `len` zeroed bytes, for queues and endpoints on `context`. Others copy it.
     pub fn new(context: &Context, len: usize) -> Result<Self> {
-        Ok(Self { memory: Some(Memory::new(context, len.max(1), Access::ReadWrite)?), len })
+        Ok(Memory::new(context, len.max(1), Access::ReadWrite)?.into_buffer(len))
     }
 
     #[inline(always)]
@@ -58,7 +78,7 @@ impl SharedBuffer {
     /// The most that it can hold.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.memory().bytes.size()
+        self.memory().size()
     }
 
     /// Sets its length, up to its capacity. No byte changes.
@@ -71,11 +91,11 @@ impl SharedBuffer {
         Ok(())
     }
 
-    /// Its segment, if requests on `context` can read it and, if need be, `store` into it.
-    pub(super) fn segment_on(&self, context: &Context, store: bool) -> Option<&Segment> {
+    /// Its place, if requests on `context` can read it and, if need be, `store` into it.
+    pub(super) fn registered_on(&self, context: &Context, store: bool) -> Option<Registered<'_>> {
         let memory = self.memory();
         let usable = memory.context == *context && !(store && memory.access == Access::Read);
-        usable.then(|| memory.bytes.segment())
+        usable.then(|| memory.bytes.registered())
     }
 
     /// Fills it, for a peer to read, with `slices` that are as long together.
@@ -91,17 +111,20 @@ impl SharedBuffer {
         memory.copier.copy([bytes].into_iter(), memory.bytes.bytes_mut(offset, bytes.len()));
     }
 
+    /// Of its whole segment, as its extents count from the start of that.
     pub(super) fn view(&self) -> View {
         self.memory().bytes.view()
     }
 
-    /// Moves the bytes to memory that no peer has been told of, and unregisters the old.
+    /// Moves the bytes to memory that no transfer names. The old is never used again.
     fn move_out_of_reach(&mut self) -> Result<()> {
         let old = self.memory();
-        let mut fresh = Memory::new(&old.context, old.bytes.size(), old.access)?;
+        let mut fresh = match &old.slot {
+            Some(slot) => Memory::in_slot(slot.origin.take(old.size())?, old.home.clone()),
+            None => Memory::new(&old.context, old.size(), old.access)?,
+        };
         // Not through a slice, as the peer may still be writing.
-        old.bytes.segment().read(0, fresh.bytes.bytes_mut(0, self.len))?;
-        fresh.home = old.home.clone();
+        old.bytes.registered().read(fresh.bytes.bytes_mut(0, self.len))?;
         self.memory = Some(fresh);
         Ok(())
     }
@@ -180,7 +203,7 @@ impl Part {
         {
             buffer.retire();
             let mut copy = vec![0; buffer.len];
-            buffer.memory().bytes.segment().read(0, &mut copy).expect("its length is within it");
+            buffer.memory().bytes.registered().read(&mut copy).expect("its length is within it");
             *self = Self::Vec(copy);
         }
     }
@@ -343,72 +366,4 @@ conversions! {
     SharedBuffer => Parts: Parts::One;
     Part => Parts: Parts::One;
     Vec<Part> => Parts: Parts::Many;
-}
-
-/// How long memory and imports that go unused are kept.
-pub(super) const SHELF_LIFE: Duration = Duration::from_secs(2);
-
-/// Segments kept for reuse while they are in demand: a fresh one costs a fault for every page.
-pub(super) struct Spares {
-    context: Context,
-    access: Access,
-    /// Oldest first, each with the time when it came back.
-    free: Mutex<VecDeque<(Box<Memory>, Instant)>>,
-    /// The task that calls [`sweep`](Self::sweep).
-    sweeper: TaskHandle,
-    /// Whether its timer is set.
-    swept: AtomicBool,
-}
-
-impl Spares {
-    const MOST: usize = 64;
-    /// Unless there is only one.
-    const MOST_BYTES: usize = 128 << 20;
-
-    pub fn new(context: &Context, access: Access, sweeper: &TaskHandle) -> Arc<Self> {
-        let (context, sweeper) = (context.clone(), sweeper.clone());
-        Arc::new(Self { context, access, free: Mutex::default(), sweeper, swept: false.into() })
-    }
-
-    /// A buffer of `len` bytes, which hold what they last held.
-    pub fn take(self: &Arc<Self>, len: usize) -> Result<SharedBuffer> {
-        // Pages that are never touched cost nothing, but a device may pin them.
-        let step = if len <= 64 << 20 { len.next_power_of_two() } else { 32 << 20 };
-        let (size, mut free) = (len.max(1).next_multiple_of(step), lock(&self.free));
-        // The one used last is the likeliest to be in the cache.
-        let fitting = free.iter().rposition(|spare| spare.0.bytes.size() == size);
-        let spare = fitting.and_then(|index| free.remove(index));
-        drop(free);
-        let memory = match spare {
-            Some((memory, _)) => memory,
-            None => {
-                let mut memory = Memory::new(&self.context, size, self.access)?;
-                memory.home = Arc::downgrade(self);
-                memory
-            }
-        };
-        Ok(SharedBuffer { memory: Some(memory), len })
-    }
-
-    fn give_back(&self, memory: Box<Memory>) {
-        let mut free = lock(&self.free);
-        free.push_back((memory, Instant::now()));
-        while free.len() > Self::MOST
-            || (free.len() > 1
-                && free.iter().map(|it| it.0.bytes.size()).sum::<usize>() > Self::MOST_BYTES)
-        {
-            free.pop_front();
-        }
-        if !self.swept.swap(true, Relaxed) {
-            self.sweeper.wake_after(SHELF_LIFE);
-        }
-    }
-
-    /// Frees what has gone unused. Returns when to call again.
-    pub fn sweep(&self) -> Option<Duration> {
-        let mut free = lock(&self.free);
-        while free.pop_front_if(|spare| spare.1.elapsed() >= SHELF_LIFE).is_some() {}
-        self.swept.store(!free.is_empty(), Relaxed);
-        (!free.is_empty()).then_some(SHELF_LIFE)
-    }
 }

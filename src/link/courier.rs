@@ -9,7 +9,7 @@ use std::time::Instant;
 use zerocopy::IntoBytes;
 
 use super::agent::MAX_RETRIES;
-use super::buffer::{Part, Parts, Spares};
+use super::buffer::{Part, Parts};
 use super::control::Port;
 use super::fetch::Fetches;
 use super::help::{self, Asker, Job};
@@ -18,6 +18,7 @@ use super::lane::{Geometry, WORD};
 use super::offer::{Extent, Offer};
 use super::pull::{Piece, Pull, Pulled, copy_piece, was_distant};
 use super::receipts::{JOB_WORD, Receipts};
+use super::spares::Spares;
 use super::wire::Wire;
 use super::{Error, Result};
 use crate::urma::{
@@ -245,7 +246,7 @@ impl Courier {
             }
             let pull = &self.pulls[(piece.pull - self.first_number) as usize];
             if piece.bounce.is_none()
-                && pull.segment(piece.part, &self.context).is_none()
+                && pull.registered(piece.part, &self.context).is_none()
                 && let Err(error) = self.find_bounce(&mut piece)
             {
                 // The reserve is with a piece in flight, or with one that is to be posted again.
@@ -261,11 +262,11 @@ impl Courier {
             }
             let (source, len) = (self.imports.get(&piece.from.segment)?, piece.from.len);
             let pull = &self.pulls[(piece.pull - self.first_number) as usize];
-            let (segment, offset) = match &piece.bounce {
-                Some(bounce) => (bounce.segment_on(&self.context, true), 0),
-                None => (pull.segment(piece.part, &self.context), piece.offset),
+            let (buffer, offset) = match &piece.bounce {
+                Some(bounce) => (bounce.registered_on(&self.context, true), 0),
+                None => (pull.registered(piece.part, &self.context), piece.offset),
             };
-            let into = segment.expect("it has been looked for").range(offset..offset + len);
+            let into = buffer.expect("it has been looked for").range(offset, len);
             match self.jetty.post(Request::read(&self.target, into, &source, piece.from.offset)) {
                 Err(urma::Refused { error: urma::Error::Full, .. }) => {
                     self.to_post.push_front(piece);

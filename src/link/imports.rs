@@ -5,8 +5,8 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::Result;
-use super::buffer::SHELF_LIFE;
 use super::lend::Readable;
+use super::spares::SHELF_LIFE;
 use crate::sync::{Spinner, TaskHandle, Wait};
 use crate::urma::{Context, RemoteSegment, SegmentDescriptor};
 

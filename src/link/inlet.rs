@@ -88,6 +88,7 @@ impl InletDraft {
             head: 0,
             reported: 0,
             report_interval: geometry.max_body() as u64,
+            body_bound: geometry.max_body() + 1,
             geometry,
             lane,
             slept_at: None,
@@ -104,6 +105,9 @@ pub(crate) struct Inlet {
     /// The position last written back.
     reported: u64,
     report_interval: u64,
+    /// Bodies are shorter than this. It is 0 once the lane is [cut off](Self::conclude), so that the
+    /// check of a frame's length sees to that too.
+    body_bound: usize,
     pub(super) geometry: Geometry,
     pub(super) lane: Lendable,
     /// The position at which the sender was last asked for a wake-up.
@@ -127,7 +131,13 @@ impl Inlet {
     /// The position that the sender claims, in a lane without frames. It has not been checked.
     #[inline(always)]
     pub fn published(&self) -> u64 {
-        self.lane.word(self.geometry.tail_word()).load(Acquire)
+        if self.is_cut_off() { self.head } else { self.word(self.geometry.tail_word()) }
+    }
+
+    /// Whether a frame with a body of `len` may be taken.
+    #[inline(always)]
+    pub(super) fn admits(&self, len: usize) -> bool {
+        len < self.body_bound
     }
 
     /// An aligned word that the sender may be writing. It has not been checked.
@@ -150,6 +160,17 @@ impl Inlet {
     #[inline(always)]
     pub fn ending(&self) -> Option<&Ending> {
         self.shared.ending.get()
+    }
+
+    /// The ending, for a caller that has since found the lane empty and is to report it. A lost
+    /// sender's last WRITEs may still land, so the lane shows nothing from here on.
+    pub fn conclude(&mut self) -> Option<&Ending> {
+        self.shared.ending.get().inspect(|_| self.body_bound = 0)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.body_bound == 0
     }
 
     /// Has the position written back whenever it has grown by `bytes`, besides when the sender asks.

@@ -1,6 +1,7 @@
 //! Vectors that are registered for the length of one transfer.
 
 use super::buffer::{Part, Parts};
+use super::lend::Registered;
 use crate::urma::{Access, Context, Region, Segment};
 
 /// The vectors that have been taken out of some [`Parts`], by ascending index.
@@ -21,18 +22,18 @@ impl Leases {
         }
     }
 
-    /// The segment of the part at `index`, if requests on `context` can read it and, if need be,
+    /// The place of the part at `index`, if requests on `context` can read it and, if need be,
     /// `store` into it.
-    pub fn segment<'a>(
+    pub fn registered<'a>(
         &'a self,
         parts: &'a Parts,
         index: usize,
         context: &Context,
         store: bool,
-    ) -> Option<&'a Segment> {
+    ) -> Option<Registered<'a>> {
         match &parts[index] {
-            Part::Shared(buffer) => buffer.segment_on(context, store),
-            Part::Vec(_) => self.leased(index),
+            Part::Shared(buffer) => buffer.registered_on(context, store),
+            Part::Vec(_) => self.leased(index).map(Registered::whole),
         }
     }
 

@@ -5,7 +5,7 @@
 //! given back; elsewhere, bytes whose READ has completed or that are not yet offered. A connected
 //! peer is trusted not to rewrite what it has published. One that has been offered a `SharedBuffer`,
 //! or given a job in one, keeps the token to read and write it, and is trusted not to use that after
-//! the transfer.
+//! the transfer. Buffers that share a segment never overlap, and share its token.
 //!
 //! Where the device maps a peer's memory, the same holds from the other side: the link borrows the
 //! free part of a lane that it sends into, bytes that it has been offered, and those of a job. It
@@ -16,7 +16,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
 
-use crate::urma::{self, Access, Context, RemoteSegment, Segment};
+use super::offer::Extent;
+use crate::urma::{self, Access, Context, RemoteSegment, Segment, SegmentRange};
 
 /// `K` keeps the memory mapped.
 #[derive(Clone)]
@@ -40,8 +41,45 @@ impl Lendable {
         &self.keeper
     }
 
+    /// Only `size` bytes at `offset`. Its segment is still the whole.
+    pub fn part(&self, offset: usize, size: usize) -> Self {
+        Self { keeper: self.keeper.clone(), address: self.start(offset, size).addr(), size }
+    }
+
+    pub fn registered(&self) -> Registered<'_> {
+        Registered { segment: &self.keeper, start: self.address - self.keeper.as_ptr().addr() }
+    }
+
+    /// Of the whole segment.
     pub fn view(&self) -> View {
-        View(self.clone())
+        let (address, size) = (self.keeper.as_ptr().addr(), self.keeper.size());
+        View(Self { keeper: self.keeper.clone(), address, size })
+    }
+}
+
+/// Names a buffer's bytes to a device or a peer, wherever in its segment it begins.
+#[derive(Clone, Copy)]
+pub(super) struct Registered<'a> {
+    segment: &'a Segment,
+    start: usize,
+}
+
+impl<'a> Registered<'a> {
+    pub fn whole(segment: &'a Segment) -> Self {
+        Self { segment, start: 0 }
+    }
+
+    pub fn extent(self, offset: usize, len: usize) -> Extent {
+        Extent { segment: self.segment.descriptor(), offset: self.start + offset, len }
+    }
+
+    pub fn range(self, offset: usize, len: usize) -> SegmentRange<'a> {
+        self.segment.range(self.start + offset..self.start + offset + len)
+    }
+
+    /// Copies its first bytes out, which a peer may be writing.
+    pub fn read(self, into: &mut [u8]) -> urma::Result<()> {
+        self.segment.read(self.start, into)
     }
 }
 

@@ -43,7 +43,9 @@ mod receipts;
 mod receiver;
 mod respite;
 mod sender;
+mod slabs;
 mod source;
+mod spares;
 mod wire;
 
 pub use address::Address;

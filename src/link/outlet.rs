@@ -10,7 +10,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use super::buffer::Spares;
 use super::connection::Tether;
 use super::control::{FromOutlet, Port, Protocol};
 use super::copier::Copier;
@@ -21,6 +20,7 @@ use super::lend::{Anywhere, Lendable};
 use super::outbox::{Outbox, Post};
 use super::outlet_task::{OutletTask, Route, Shared};
 use super::receipts::{FEEDBACK_SIZE, HEAD_WORD};
+use super::spares::Spares;
 use super::wire::Wire;
 use super::{Error, Poller, Result, Waiter};
 use crate::sync::{BiasedLock, Owner, Wait};

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::agent::Pace;
-use super::buffer::Spares;
 use super::control::{FromInlet, FromOutlet, UNEXPECTED};
 use super::help::Helper;
 use super::offer::MAX_OFFERS;
 use super::outbox::Outbox;
+use super::spares::Spares;
 use super::wire::Wire;
 use super::{Error, Result};
 use crate::sync::{BiasedLock, lock};

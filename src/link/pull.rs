@@ -6,9 +6,10 @@ use super::Result;
 use super::buffer::{Part, Parts, SharedBuffer};
 use super::help::{Job, MAX_JOB, MIN_HELPED};
 use super::lease::Leases;
+use super::lend::Registered;
 use super::offer::{Extent, Offer};
 use crate::memory::stream;
-use crate::urma::{Access, Context, Segment};
+use crate::urma::{Access, Context};
 
 /// A shorter vector is filled through memory that is registered already.
 const MIN_REGISTERED: usize = 64 << 10;
@@ -121,9 +122,9 @@ impl Pull {
         self.uncut.is_empty()
     }
 
-    /// The segment of a part, if the device can store into it.
-    pub fn segment(&self, part: usize, context: &Context) -> Option<&Segment> {
-        self.leases.segment(&self.parts, part, context, true)
+    /// The place of a part, if the device can store into it.
+    pub fn registered(&self, part: usize, context: &Context) -> Option<Registered<'_>> {
+        self.leases.registered(&self.parts, part, context, true)
     }
 
     /// The next piece from the front, of at most `longest(is_direct)` bytes.
@@ -144,7 +145,7 @@ impl Pull {
         }
         let (extent, (part, offset)) = (self.offer.extents.get(self.source.0)?, self.target);
         let len = (extent.len - self.source.1).min(self.leases.len_of(&self.parts, part) - offset);
-        let len = len.min(self.uncut.len()).min(longest(self.segment(part, context).is_some()));
+        let len = len.min(self.uncut.len()).min(longest(self.registered(part, context).is_some()));
         let from = Extent { offset: extent.offset + self.source.1, len, ..*extent };
         self.uncut.start += len;
         self.source.1 += len;
@@ -157,7 +158,7 @@ impl Pull {
         self.offer.helps
             && self.len >= MIN_HELPED
             && (self.offer.extents.count(), self.parts.len()) == (1, 1)
-            && matches!(&self.parts[0], Part::Shared(it) if it.segment_on(context, true).is_some())
+            && matches!(&self.parts[0], Part::Shared(it) if it.registered_on(context, true).is_some())
     }
 
     /// A piece from the back, for the sender. A short message is always split in the same place,
@@ -169,7 +170,7 @@ impl Pull {
             return None;
         }
         let (start, extent) = (self.uncut.end - len, *self.offer.extents.get(0)?);
-        let into = Extent { segment: self.segment(0, context)?.descriptor(), offset: start, len };
+        let into = self.registered(0, context)?.extent(start, len);
         self.uncut.end = start;
         let from = Extent { offset: extent.offset + start, len, ..extent };
         let (slot, into) = (u32::from(self.offer.slot).into(), into.encode());

@@ -132,7 +132,7 @@ impl Receiver {
     pub fn poll_eager(&mut self) -> bool {
         self.header = Header::load(self.inlet.lane.word(self.offset()));
         self.message_len = self.header.body_len();
-        self.header.is(Kind::Eager) && self.message_len <= self.inlet.geometry.max_body()
+        self.header.is(Kind::Eager) && self.inlet.admits(self.message_len)
     }
 
     /// The header and the body of the next frame, if it is an eager message. Unlike a poll, it
@@ -141,8 +141,7 @@ impl Receiver {
     pub fn peek(&self) -> Option<(Header, &[u8])> {
         let at = self.offset();
         let header = Header::load(self.inlet.lane.word(at));
-        let is_eager =
-            header.is(Kind::Eager) && header.body_len() <= self.inlet.geometry.max_body();
+        let is_eager = header.is(Kind::Eager) && self.inlet.admits(header.body_len());
         is_eager.then(|| (header, self.inlet.bytes(at + WORD, header.body_len())))
     }
 
@@ -170,9 +169,11 @@ impl Receiver {
     #[inline(never)]
     fn poll_rare(&mut self) -> Result<Arrival> {
         let (header, longest) = (self.header, self.inlet.geometry.max_body().min(MAX_OFFER_FRAME));
-        match (header, self.inlet.ending()) {
-            (Header(0), Some(Ending::Failed(error))) => Err(error.clone()),
-            (Header(0), _) => Ok(Arrival::Abandoned),
+        match header {
+            _ if header.0 == 0 || self.inlet.is_cut_off() => match self.inlet.conclude() {
+                Some(Ending::Failed(error)) => Err(error.clone()),
+                _ => Ok(Arrival::Abandoned),
+            },
             _ if header.is(Kind::Offer) && header.body_len() <= longest => {
                 let (offer, note_len) = Offer::parse(self.message())?;
                 (self.offer, self.message_len) = (Some(offer), note_len);
@@ -254,7 +255,7 @@ impl Receiver {
         while count < lens.len() && at < geometry.capacity() {
             // Another kind, or any meta, makes it too long.
             let len = Header::load(self.inlet.lane.word(at)).0 ^ plain;
-            if len > geometry.max_body() as u64 {
+            if !self.inlet.admits(len as usize) {
                 break;
             }
             lens[count] = len as u32;
@@ -287,7 +288,7 @@ impl Receiver {
             let at = geometry.offset(position);
             let header = Header::load(self.inlet.lane.word(at));
             let len = match header.body_len() {
-                len if len > geometry.max_body() => break,
+                len if !self.inlet.admits(len) => break,
                 len if header.is(Kind::Eager) => len,
                 len if header.is(Kind::Offer) => {
                     match Offer::parse(self.inlet.bytes(at + WORD, len)) {

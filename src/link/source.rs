@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::buffer::{Part, Parts, SharedBuffer};
 use super::lease::Leases;
-use super::offer::{Extent, Extents};
+use super::offer::Extents;
 use super::{Error, Outlet, Result};
 use crate::urma::Access;
 
@@ -34,14 +34,10 @@ impl Source {
         let context = outlet.poller.context();
         let (mut source, mut extents) =
             (Self { parts, leases: Leases::default(), copy: None }, Extents::default());
-        let segment = source.library_buffer().and_then(|it| it.segment_on(context, false));
-        if let (Some(segment), [range]) = (segment, ranges) {
+        let buffer = source.library_buffer().and_then(|it| it.registered_on(context, false));
+        if let (Some(buffer), [range]) = (buffer, ranges) {
             if !range.is_empty() {
-                extents.push(Extent {
-                    segment: segment.descriptor(),
-                    offset: range.start,
-                    len: range.len(),
-                });
+                extents.push(buffer.extent(range.start, range.len()));
             }
             return Ok((source, extents));
         }
@@ -76,7 +72,7 @@ impl Source {
         });
         // Registering costs by the length of the whole.
         let is_direct = |index: usize| match &self.parts[index] {
-            Part::Shared(buffer) => buffer.segment_on(context, false).is_some(),
+            Part::Shared(buffer) => buffer.registered_on(context, false).is_some(),
             Part::Vec(vec) => !copies_all && used[index] >= MIN_REGISTERED.max(vec.len() / 8),
         };
         let mut direct: Vec<bool> = (0..used.len()).map(is_direct).collect();
@@ -87,10 +83,10 @@ impl Source {
         for index in (0..direct.len()).filter(|&index| direct[index]) {
             self.leases.add(&mut self.parts, index, context, Access::Read);
         }
-        let segment_of = |index: usize| {
-            self.leases.segment(&self.parts, index, context, false).filter(|_| direct[index])
+        let in_place = |index: usize| {
+            self.leases.registered(&self.parts, index, context, false).filter(|_| direct[index])
         };
-        let copied = runs.iter().filter(|run| segment_of(run.0).is_none());
+        let copied = runs.iter().filter(|run| in_place(run.0).is_none());
         let copied = copied.map(|(index, range)| &self.parts[*index][range.clone()]);
         let len: usize = copied.clone().map(<[u8]>::len).sum();
         let mut copy = (len > 0).then(|| drafts.take(len)).transpose()?;
@@ -100,12 +96,11 @@ impl Source {
         let (mut extents, mut filled) = (Extents::default(), 0);
         for (index, range) in runs {
             let (len, offset) = (range.len(), range.start);
-            if let Some(segment) = segment_of(index) {
-                extents.push(Extent { segment: segment.descriptor(), offset, len });
+            if let Some(part) = in_place(index) {
+                extents.push(part.extent(offset, len));
             } else if let Some(copy) = &copy {
-                let segment =
-                    copy.segment_on(context, false).expect("it is the link's").descriptor();
-                extents.push(Extent { segment, offset: filled, len });
+                let copy = copy.registered_on(context, false).expect("it is the link's");
+                extents.push(copy.extent(filled, len));
                 filled += len;
             }
         }
@@ -125,8 +120,8 @@ impl Source {
         }
     }
 
-    /// Unless the receiver `is_done`, what it was told of is unregistered first: a late READ must
-    /// not find bytes that have changed.
+    /// Unless the receiver `is_done`, what it was told of is unregistered or never used again: a late
+    /// READ must not find bytes that have changed.
     pub fn into_parts(mut self, is_done: bool) -> Parts {
         self.leases.end(&mut self.parts);
         if is_done {

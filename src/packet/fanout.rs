@@ -102,6 +102,8 @@ impl Fanout {
     pub fn close(&self, id: QueueId) {
         let mut state = lock(&self.state);
         state.open_lanes -= 1;
+        // Its consumer may have been the one that reads, and may never receive again.
+        state.consumer_reads = false;
         state.abandoned += mem::take(&mut state.lanes[id.index()]).frames as u64;
         self.room.notify_all();
     }

@@ -126,7 +126,11 @@ impl Consumer {
     /// Takes back the patience of its demand, unless the answer has begun.
     pub fn withdraw(&mut self, wait: Wait) -> Result<()> {
         let is_standing = self.demand == Some(true) && !self.receiver.poll_eager();
-        if is_standing { self.ask(0, false, wait) } else { Ok(()) }
+        match is_standing.then(|| self.ask(0, false, wait)) {
+            // The answer may yet land. A step reports the end, and only then is that final.
+            None | Some(Err(Error::Closed | Error::PeerLost)) => Ok(()),
+            Some(asked) => asked,
+        }
     }
 
     /// Sees that a patient demand stands, and does not wait for its answer.

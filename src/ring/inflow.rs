@@ -30,8 +30,6 @@ pub(super) struct Inflow {
     /// What the last look has found.
     fresh: usize,
     failure: Option<Error>,
-    /// Whether the writer's loss has been reported. Its writes may still land, and are ignored.
-    is_cut_off: bool,
 }
 
 impl Inflow {
@@ -52,7 +50,6 @@ impl Inflow {
             has_run_dry: true,
             fresh: 0,
             failure,
-            is_cut_off: false,
         }
     }
 
@@ -128,7 +125,7 @@ impl Inflow {
     /// Passes the gaps that come next, giving each to `lose`.
     pub fn look(&mut self, mut lose: impl FnMut(Loss)) -> Result<Found> {
         let has_ended = self.inlet.ending().is_some();
-        if (self.is_drained() || has_ended) && !self.is_cut_off {
+        if self.is_drained() || has_ended {
             self.reload()?;
         }
         while self.published > self.inlet.head() {
@@ -146,14 +143,11 @@ impl Inflow {
             self.gaps_passed += 1;
             self.pass(1);
         }
-        match self.inlet.ending().filter(|_| has_ended) {
+        match has_ended.then(|| self.inlet.conclude()).flatten() {
             None => self.failure.clone().map_or(Ok(Found::Nothing), Err),
             Some(Ending::Finished) => Ok(Found::End),
             Some(Ending::Abandoned) => Ok(Found::NoWriter),
-            Some(Ending::Failed(error)) => {
-                self.is_cut_off = true;
-                Err(error.clone())
-            }
+            Some(Ending::Failed(error)) => Err(error.clone()),
         }
     }
 

@@ -1,10 +1,13 @@
 //! Queues and tagged endpoints.
 
 use wharfage::queue::{Error, QueueOptions};
-use wharfage::tagged::{Endpoint, EndpointOptions, Filter};
+use wharfage::tagged::{Endpoint, EndpointOptions, Filter, Peer, Report};
 use wharfage::{Context, QueChan, Wait};
 
-use crate::support::{PATIENCE, allow_many_descriptors, alone};
+use crate::support::{
+    PATIENCE, Resources, allow_descriptors, allow_many_descriptors, alone, on_each_transport,
+    pattern,
+};
 use crate::{assert_is, assert_says, fresh_name};
 
 fn queue(capacity: usize) -> (QueChan, QueChan) {
@@ -12,6 +15,28 @@ fn queue(capacity: usize) -> (QueChan, QueChan) {
     let owner = QueChan::listen_with(&context, &fresh_name(), &options).unwrap();
     let producer = QueChan::attach(&context, owner.address(), PATIENCE).unwrap();
     (owner, producer)
+}
+
+/// A sender, its peer, and that peer's endpoint, which comes last so as to be dropped first.
+fn endpoints() -> (Endpoint, Peer, Endpoint) {
+    let (context, options) = (Context::open().unwrap(), EndpointOptions::default().capacity(16384));
+    let receiver = Endpoint::listen_with(&context, &fresh_name(), &options).unwrap();
+    let mut sender = Endpoint::listen(&context, &fresh_name()).unwrap();
+    let peer = sender.peer(receiver.address()).unwrap();
+    sender.connect(peer, PATIENCE).unwrap();
+    (sender, peer, receiver)
+}
+
+/// Runs `work` under a login shell's usual limit. The caller must be [`alone`].
+#[track_caller]
+fn with_few_descriptors<T>(work: impl FnOnce() -> T) -> T {
+    let before = Resources::now();
+    allow_descriptors(1024);
+    let result = work();
+    allow_many_descriptors();
+    let taken = Resources::now().since(&before).descriptors.len();
+    assert!(taken <= 64, "it took {taken} descriptors");
+    result
 }
 
 #[test]
@@ -66,13 +91,52 @@ fn an_endpoints_lanes_have_4_kib_to_1_gib() {
 
 #[test]
 fn a_sender_has_32_copies_of_large_messages_unmatched() {
-    let (context, options) = (Context::open().unwrap(), EndpointOptions::default().capacity(16384));
-    let mut receiver = Endpoint::listen_with(&context, &fresh_name(), &options).unwrap();
-    let mut sender = Endpoint::listen(&context, &fresh_name()).unwrap();
-    let (peer, large) = (sender.peer(receiver.address()).unwrap(), [0; 8192]);
+    let ((mut sender, peer, mut receiver), large) = (endpoints(), [0; 8192]);
     (0..32).for_each(|_| sender.send(peer, &large, PATIENCE).unwrap());
     assert_is!(sender.send(peer, &large, Wait::No), Err(Error::Full));
     receiver.discard(Filter::untagged(), PATIENCE).unwrap();
     sender.send(peer, &large, PATIENCE).unwrap();
-    drop(receiver);
+}
+
+#[test]
+fn a_sender_has_1024_messages_unmatched_in_few_descriptors() {
+    on_each_transport(|_| {
+        alone(|| {
+            let (mut sender, peer, mut receiver) = endpoints();
+            let message = |tag| pattern(tag, (1 << (tag % 18)) + 1);
+            with_few_descriptors(|| {
+                for tag in 0..1024 {
+                    let report = Report::on_failure(tag).when_matched();
+                    sender.post_send(peer.tag(tag), message(tag), report).unwrap();
+                    assert_is!(sender.poll(), None);
+                    receiver.peek(tag, PATIENCE).unwrap();
+                }
+            });
+            assert_is!(sender.send(peer, &[0; 8192], Wait::No), Err(Error::Full));
+            for tag in (0..1024).rev() {
+                assert!(receiver.receive_with(tag, PATIENCE, |_, it| it == message(tag)).unwrap());
+            }
+            sender.flush(PATIENCE).unwrap();
+        })
+    });
+}
+
+#[test]
+fn large_messages_and_items_that_are_kept_take_few_descriptors() {
+    on_each_transport(|_| {
+        alone(|| {
+            let (mut sender, peer, mut receiver) = endpoints();
+            let (mut owner, mut producer) = queue(4096);
+            let pass = |seed| {
+                sender.send(peer, &pattern(seed, 8192), PATIENCE).unwrap();
+                producer.push(&pattern(seed, 8192)).unwrap();
+                let item = owner.dequeue_timeout(PATIENCE).unwrap().unwrap().into_owned();
+                [item.payload, receiver.receive_owned(Filter::untagged(), PATIENCE).unwrap().1]
+            };
+            let kept = with_few_descriptors(|| Vec::from_iter((0..600).map(pass)));
+            for (seed, parts) in (0..).zip(kept) {
+                assert!(parts.iter().all(|part| **part == pattern(seed, 8192)));
+            }
+        })
+    });
 }

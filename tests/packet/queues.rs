@@ -154,6 +154,20 @@ fn dropping_a_full_queue_frees_the_others_and_counts_its_frames() {
 }
 
 #[test]
+fn a_file_is_read_to_its_end_after_the_queue_that_was_reading_it_is_dropped() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(&pcap_of(std::iter::repeat_n(udp4(1, 1), MANY as usize))).unwrap();
+    let port = Port::open_capture(file.path()).unwrap();
+    let mut queue = catch_all(&port);
+    let delivered = next_numbers(&mut queue).len() as u64;
+    drop(queue);
+    while port.stats().unwrap().frames < MANY {
+        thread::sleep(MOMENT);
+    }
+    assert_eq!(port.stats().unwrap().dropped.queue_closed, MANY - delivered);
+}
+
+#[test]
 fn stopping_delivers_exactly_what_was_steered() {
     let (port, mut queues) = busy_port(&[1]);
     wait_for_stall(&mut queues[0]);

@@ -10,7 +10,7 @@ use wharfage::QueChan;
 use wharfage::queue::Error;
 
 use crate::assert_is;
-use crate::hosts::{Relay, context, random_key};
+use crate::hosts::context;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -68,12 +68,12 @@ fn garbage_by_tcp_from_a_peer_that_has_proved_the_key() {
         (QueChan::listen(&context(&key), "127.0.0.1:0/garbage").unwrap(), context(&key));
     let mut bystander = QueChan::attach(&there, owner.address(), PATIENCE).unwrap();
     for seed in 0..8 {
-        let mut relay = Relay::to(&owner);
+        let mut relay = Relay::to(owner.address());
         let mut producer = QueChan::attach(&there, &relay.address, PATIENCE).unwrap();
         // A large item is fetched after a message that follows the end of the handshake.
         producer.enqueue(&pattern(seed, 100_000)).unwrap();
         expect(&mut owner, seed, 100_000);
-        let _ = relay.to_owner.write_all(
+        let _ = relay.to_listener.write_all(
             &[[vec![0; 9], vec![0xff; 300]][seed as usize % 2].clone(), pattern(seed, 60_000)]
                 .concat()[seed as usize / 2 * 9..],
         );

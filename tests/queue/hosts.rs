@@ -1,60 +1,17 @@
 //! The control socket by TCP: keys, shared ports, and silence.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use wharfage::queue::{AttachOptions, Error, QueueOptions};
 use wharfage::urma::{Context, Device};
-use wharfage::{Network, QueChan, Wait};
+use wharfage::{Pollable, QueChan, Wait};
 
 use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
 pub fn context(key: &[u8]) -> Context {
-    Device::software().open_on(Some(Network::new("127.0.0.1", key).unwrap())).unwrap()
-}
-
-pub fn random_key() -> Vec<u8> {
-    pattern(fastrand::u64(..), 32)
-}
-
-/// Passes one connection on to a queue's port, until it is cut.
-pub struct Relay {
-    pub address: String,
-    pub to_owner: TcpStream,
-    is_cut: Arc<AtomicBool>,
-}
-
-impl Relay {
-    pub fn to(queue: &QueChan) -> Self {
-        let (place, name) = queue.address().split_once('/').unwrap();
-        let (listener, to_owner) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), TcpStream::connect(place).unwrap());
-        let (address, is_cut) = (
-            format!("{}/{name}", listener.local_addr().unwrap()),
-            Arc::new(AtomicBool::new(false)),
-        );
-        let (far, cut) = (to_owner.try_clone().unwrap(), is_cut.clone());
-        std::thread::spawn(move || {
-            let near = listener.accept().unwrap().0;
-            let pass = |mut from: &TcpStream, mut to: &TcpStream| {
-                let mut bytes = [0; 512];
-                while let Ok(len @ 1..) = from.read(&mut bytes) {
-                    let _ = to.write_all(&bytes[..if cut.load(SeqCst) { 0 } else { len }]);
-                }
-                let _ = (!cut.load(SeqCst)).then(|| to.shutdown(Shutdown::Write));
-            };
-            std::thread::scope(|scope| {
-                scope.spawn(|| pass(&near, &far));
-                pass(&far, &near);
-            });
-        });
-        Self { address, to_owner, is_cut }
-    }
+    on_loopback(&Device::software(), key)
 }
 
 #[test]
@@ -105,13 +62,61 @@ fn heartbeats_keep_an_idle_link_and_silence_ends_it_at_both_ends() {
     let mut owner = QueChan::listen_with(&context(&key), "127.0.0.1:0/beats", &options).unwrap();
     // This one is more patient than the owner, and must keep the owner's pace all the same.
     let mut bystander = QueChan::attach(&context(&key), owner.address(), PATIENCE).unwrap();
-    let (relay, options) = (Relay::to(&owner), AttachOptions::default().peer_timeout(timeout));
+    let (relay, options) =
+        (Relay::to(owner.address()), AttachOptions::default().peer_timeout(timeout));
     let mut producer =
         QueChan::attach_with(&context(&key), &relay.address, &options, PATIENCE).unwrap();
     assert_is!(owner.dequeue_timeout(timeout * 5 / 4), Err(Error::TimedOut));
-    relay.is_cut.store(true, SeqCst);
+    relay.cut();
     assert_is!(take(&mut owner), Err(Error::ProducerLost));
     eventually("the producer notices", || matches!(producer.try_push(b""), Err(Error::PeerLost)));
     put(&mut bystander, &pattern(1, 9));
     expect(&mut owner, 1, 9);
+}
+
+#[test]
+fn a_consumer_gets_what_landed_before_its_owner_was_lost_and_nothing_after() {
+    for is_late in [false, true] {
+        let (key, awkward) = (random_key(), Awkward::new(0));
+        let here = on_loopback(&awkward.device, &key);
+        let mut owner = QueChan::listen(&here, "127.0.0.1:0/late").unwrap();
+        let mut producer = QueChan::attach(&context(&key), owner.address(), PATIENCE).unwrap();
+        let (relay, options) = (Relay::to(owner.address()), AttachOptions::default().consumer());
+        let mut consumer =
+            QueChan::attach_with(&context(&key), &relay.address, &options, PATIENCE).unwrap();
+        // Its request then stands between calls.
+        consumer.wake_fd().unwrap();
+        assert_is!(consumer.try_dequeue(), Err(Error::Empty));
+
+        awkward.pause(true);
+        producer.push(&pattern(1, 9)).unwrap();
+        eventually("the item is on its way", || owner.stats().forwarded == 1);
+        if !is_late {
+            awkward.land_all();
+        }
+        relay.hang_up_on_caller();
+        if !is_late {
+            expect(&mut consumer, 1, 9);
+        }
+        assert_is!(take(&mut consumer), Err(Error::PeerLost));
+        awkward.land_all();
+        assert_is!(consumer.try_dequeue(), Err(Error::PeerLost));
+        assert_is!(take(&mut consumer), Err(Error::PeerLost));
+    }
+}
+
+#[test]
+fn an_owner_gets_what_landed_before_its_producer_was_lost_and_nothing_after() {
+    let (key, awkward) = (random_key(), Awkward::new(0));
+    let mut owner = QueChan::listen(&context(&key), "127.0.0.1:0/late").unwrap();
+    let (relay, there) = (Relay::to(owner.address()), on_loopback(&awkward.device, &key));
+    let mut producer = QueChan::attach(&there, &relay.address, PATIENCE).unwrap();
+    producer.enqueue_timeout(&pattern(1, 9), PATIENCE).unwrap();
+    awkward.pause(true);
+    producer.push(b"late").unwrap();
+    relay.hang_up_on_listener();
+    expect(&mut owner, 1, 9);
+    assert_is!(take(&mut owner), Err(Error::ProducerLost));
+    awkward.land_all();
+    assert_is!(owner.try_dequeue(), Ok(None));
 }

@@ -50,6 +50,24 @@ fn a_killed_writer_is_an_error_after_its_last_whole_write() {
 }
 
 #[test]
+fn a_write_that_lands_after_its_writer_was_lost_is_not_read() {
+    let (key, awkward) = (random_key(), Awkward::new(0));
+    let mut reader = Reader::listen(&on_loopback(&device(), &key), "127.0.0.1:0/late").unwrap();
+    let (relay, there) = (Relay::to(reader.address()), on_loopback(&awkward.device, &key));
+    let mut writer = connect(&there, &relay.address, WhenFull::Block);
+    writer.write_all(b"early").unwrap();
+    writer.flush().unwrap();
+    awkward.pause(true);
+    writer.write_all(b"late").unwrap();
+    relay.hang_up_on_listener();
+    assert_eq!(reader.fill(PATIENCE).unwrap(), b"early");
+    reader.consume(5);
+    assert_is!(reader.fill(PATIENCE), Err(Error::PeerLost));
+    awkward.land_all();
+    assert_is!(reader.fill(Wait::No), Err(Error::PeerLost));
+}
+
+#[test]
 fn a_writer_that_panics_is_lost_not_finished() {
     let (mut reader, mut writer) = ring(&device(), 4096, WhenFull::Block);
     writer.write_all(b"whole").unwrap();

@@ -6,6 +6,7 @@ mod ends;
 mod ledger;
 mod process;
 mod raw;
+mod relay;
 mod resources;
 mod shelf;
 mod sweep;
@@ -17,7 +18,8 @@ pub use awkward::Awkward;
 pub use ends::{End, Pair, bytes_of, everywhere, jetty_with, on_each_device};
 pub use ledger::Ledger;
 pub use process::{Line, Peer, alone, drop_in_a_fork};
-pub use resources::{Resources, allow_many_descriptors};
+pub use relay::{Relay, on_loopback, random_key};
+pub use resources::{Resources, allow_descriptors, allow_many_descriptors};
 pub use sweep::fail_each_call;
 pub use transport::{Transport, on_each_transport};
 

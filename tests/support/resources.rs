@@ -59,9 +59,15 @@ impl Resources {
     }
 }
 
-/// Raises `ulimit -n`, often 1,024, as far as this user may.
-pub fn allow_many_descriptors() {
+/// Sets `ulimit -n`, or as much of `count` as this user may.
+pub fn allow_descriptors(count: u64) {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    let current = Some(maximum.map_or(count, |most| most.min(count)));
+    setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
+}
+
+/// Raises `ulimit -n`, often 1,024, as far as this user may.
+pub fn allow_many_descriptors() {
+    allow_descriptors(u64::MAX);
 }

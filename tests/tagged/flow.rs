@@ -107,8 +107,6 @@ fn more_posted_sends_than_a_link_takes_wait_in_order() {
 
 #[test]
 fn pulls_that_fill_the_send_queue_land_in_their_own_buffers() {
-    // Each message that waits for its match has one.
-    allow_many_descriptors();
     let Two { a, b, to_b, .. } = &mut Two::with(&Awkward::new(0).device, &small());
     let message = |id| pattern(id, 1 + id as usize % 97);
     for id in 0..1000 {
@@ -123,6 +121,29 @@ fn pulls_that_fill_the_send_queue_land_in_their_own_buffers() {
     for id in 0..1000 {
         assert_eq!(b.wait(PATIENCE).unwrap().into_result().unwrap().bytes(), message(id));
     }
+}
+
+#[test]
+fn kept_messages_that_share_a_segment_can_be_sent_and_filled_again() {
+    everywhere(|device| {
+        // Long enough for both cores to copy.
+        let (message, count) = (|seed| pattern(seed, 140_000), 12);
+        let Two { a, b, to_b, from_a } = &mut Two::with(device, &small());
+        b.connect(*from_a, PATIENCE).unwrap();
+        let keep = |from: &mut Endpoint, to: Peer, into: &mut Endpoint, seed| {
+            from.send(to, &message(seed), PATIENCE).unwrap();
+            into.receive_owned(Filter::untagged(), PATIENCE).unwrap().1
+        };
+        let sources = Vec::from_iter((0..count).map(|seed| keep(b, *from_a, a, seed)));
+        let targets = Vec::from_iter((0..count).map(|seed| keep(a, *to_b, b, !seed)));
+        let pass = |(source, target)| {
+            a.post_send(*to_b, source, Report::on_failure(0)).unwrap();
+            b.post_receive(Filter::untagged(), target, 0).unwrap();
+            b.wait(PATIENCE).unwrap().into_result().unwrap()
+        };
+        let filled = Vec::from_iter(sources.into_iter().zip(targets).map(pass));
+        assert!((0..).zip(filled).all(|(seed, it)| it.bytes() == message(seed)));
+    });
 }
 
 #[test]

@@ -61,6 +61,12 @@ impl Awkward {
         self.settings.allowance.store(if paused { 0 } else { u64::MAX }, SeqCst);
     }
 
+    /// Ends a pause, and waits until every request has been carried out.
+    pub fn land_all(&self) {
+        self.pause(false);
+        super::eventually("all requests have landed", || table::is_idle(self.settings));
+    }
+
     /// Pauses after one more request.
     pub fn step(&self) {
         self.settings.allowance.store(1, SeqCst);

@@ -59,6 +59,10 @@ impl Queue {
         self.posted - self.retired
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.slots.iter().all(|slot| slot.outcome.is_some())
+    }
+
     pub fn push(&mut self, request: Held) {
         self.posted += 1;
         self.slots.push_back(Slot { number: self.posted, request, outcome: None });

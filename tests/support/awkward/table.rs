@@ -63,6 +63,12 @@ fn sender_of<T>(handle: *mut T) -> Option<Arc<Sender>> {
     SENDERS.lock().unwrap().iter().find(is_it).map(|running| running.sender.clone())
 }
 
+/// Whether no queue of the device with these settings has a request to carry out.
+pub fn is_idle(settings: &Settings) -> bool {
+    let senders = Vec::from_iter(SENDERS.lock().unwrap().iter().map(|it| it.sender.clone()));
+    senders.iter().all(|it| !std::ptr::eq(it.settings, settings) || it.queue().is_idle())
+}
+
 unsafe extern "C" fn get_device_list(count: *mut c_int) -> *mut *mut urma_device_t {
     // SAFETY: the caller vouches for `count`.
     unsafe { SHELF.list(count) }
