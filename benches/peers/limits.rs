@@ -75,6 +75,7 @@ pub fn cache_line() -> Result<f64> {
         for line in lines.iter().step_by(STRIDE) {
             let start = Instant::now();
             for turn in (side as u64..2 * TRIPS).step_by(2) {
+                #[expect(clippy::missing_spin_loop, reason = "a pause would count in the limit")]
                 while line.0.load(Acquire) != turn {}
                 line.0.store(turn + 1, Release);
             }
@@ -104,6 +105,7 @@ fn ring<T: Sync>(slots: &[T], visit: impl Fn(usize, &T, u64) + Sync) -> Result<f
         on_both(|side| {
             let lead = if side == 0 { runs.len() as u64 } else { 0 };
             for (number, run) in (0..count).zip(runs.iter().cycle()) {
+                #[expect(clippy::missing_spin_loop, reason = "a pause would count in the limit")]
                 while number == positions[1 - side].0.load(Acquire) + lead {}
                 run.iter().for_each(|slot| visit(side, slot, number));
                 positions[side].0.store(number + 1, Release);
@@ -149,7 +151,7 @@ fn stream(from: &[u8], to: &mut [u8]) {
     // SAFETY: each pointer is to 16 bytes, the targets are aligned, and the fence precedes any
     // other use of them.
     unsafe {
-        for (from, to) in from.chunks_exact(16).zip(to.chunks_exact_mut(16)) {
+        for (from, to) in from.as_chunks::<16>().0.iter().zip(to.as_chunks_mut::<16>().0) {
             _mm_stream_si128(to.as_mut_ptr().cast(), _mm_loadu_si128(from.as_ptr().cast()));
         }
         _mm_sfence();

@@ -135,9 +135,9 @@ impl Compiler {
             ))
         })?;
         if !run.status.success() {
-            return Err(Error::Compile(
-                String::from_utf8_lossy(&[run.stdout, run.stderr].concat()).into(),
-            ));
+            return Err(Error::Compile(String::from_utf8_lossy_owned(
+                [run.stdout, run.stderr].concat(),
+            )));
         }
         fs::read(output).map_err(Error::system("read what nvcc wrote"))
     }

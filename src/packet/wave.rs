@@ -28,7 +28,7 @@ impl Places {
     /// From the first to the last.
     #[inline]
     fn span(self) -> Range<usize> {
-        self.0.trailing_zeros() as usize..(u64::BITS - self.0.leading_zeros()) as usize
+        self.0.trailing_zeros() as usize..self.0.bit_width() as usize
     }
 }
 

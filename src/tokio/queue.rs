@@ -54,7 +54,7 @@ impl Inner {
         let Some(item) = self.unsent.take() else { return Ok(()) };
         let len = item.total_len();
         self.queue.push_owned(item, wait).map(|()| charge(len)).map_err(|refused| {
-            self.unsent = Some(*refused.item).filter(|_| matches!(refused.error, Error::Full));
+            self.unsent = matches!(refused.error, Error::Full).then_some(*refused.item);
             refused.error
         })
     }

@@ -139,16 +139,12 @@ impl From<Refused> for Error {
     }
 }
 
-#[cold]
-#[inline(always)]
-fn cold_path() {}
-
 #[inline(always)]
 pub(super) fn at_most(what: &'static str, value: usize, limit: usize) -> Result<()> {
     if value <= limit {
         return Ok(());
     }
-    cold_path();
+    std::hint::cold_path();
     Err(Error::Limit { what, value: value as u64, limit: limit as u64 })
 }
 

@@ -69,7 +69,7 @@ impl Publisher {
             },
             next,
         };
-        let chain = NonNull::from(Box::leak(Box::<Chain>::default()));
+        let chain = Box::into_non_null(Box::<Chain>::default());
         let (body_from, body_to) = (source.sge(source.as_ptr(), 0), remote.sge(0, 0));
         // SAFETY: the chain was just allocated, and does not move.
         unsafe {
@@ -169,6 +169,6 @@ impl Publisher {
 impl Drop for Publisher {
     fn drop(&mut self) {
         // SAFETY: `new` leaked this box. The device copies requests during the post.
-        drop(unsafe { Box::from_raw(self.chain.as_ptr()) });
+        drop(unsafe { Box::from_non_null(self.chain) });
     }
 }

@@ -89,7 +89,7 @@ unsafe impl Sync for Owner {}
 impl Drop for Owner {
     fn drop(&mut self) {
         // SAFETY: it was leaked from a box, and nothing borrows it any more.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+        drop(unsafe { Box::from_non_null(self.0) });
     }
 }
 
@@ -139,7 +139,7 @@ impl Region {
         T: AsMut<[E]> + Send + 'static,
         E: FromBytes + IntoBytes,
     {
-        let boxed = NonNull::from(Box::leak(Box::new(owner)));
+        let boxed = Box::into_non_null(Box::new(owner));
         let owner = Arc::new(Owner(boxed));
         // SAFETY: this borrow of the box is the only one until the region ends.
         let bytes = unsafe { &mut *boxed.as_ptr() }.as_mut().as_mut_bytes();
@@ -163,7 +163,7 @@ impl Region {
         owner: T,
     ) -> Self {
         let extent = Extent { address: start.expose_provenance(), size, cpu };
-        let owner = Arc::new(Owner(NonNull::from(Box::leak(Box::new(owner)))));
+        let owner = Arc::new(Owner(Box::into_non_null(Box::new(owner))));
         Self { extent, owner, owner_type: TypeId::of::<T>() }
     }
 
@@ -178,7 +178,7 @@ impl Region {
         let owner = Arc::try_unwrap(self.owner).map_err(|owner| Self { owner, ..self })?;
         let boxed = std::mem::ManuallyDrop::new(owner).0.cast::<T>();
         // SAFETY: it was leaked from a box of this type, and nothing borrows it any more.
-        Ok(*unsafe { Box::from_raw(boxed.as_ptr()) })
+        Ok(*unsafe { Box::from_non_null(boxed) })
     }
 
     /// Its size in bytes.

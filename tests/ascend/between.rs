@@ -1,9 +1,10 @@
 //! Queues between devices: NPU 1 sends to NPU 0.
 
+use std::assert_matches;
+
 use wharfage::Wait;
 use wharfage::ascend::*;
 
-use crate::assert_is;
 use crate::stand_in::*;
 use crate::support::*;
 
@@ -18,7 +19,7 @@ fn import(wait: impl Into<Wait>) -> Result<ImportedQueue> {
 /// Both ends, attached.
 fn ends(items: usize) -> (ExportedQueue, ImportedQueue) {
     let (mut receiver, sender) = (export(items).unwrap(), import(Wait::No).unwrap());
-    assert_is!(receiver.dequeue(Wait::No), Err(Error::Empty));
+    assert_matches!(receiver.dequeue(Wait::No), Err(Error::Empty));
     (receiver, sender)
 }
 
@@ -29,12 +30,12 @@ fn item(byte: u8) -> Mbuf {
 #[test]
 fn either_end_may_come_first() {
     on_stand_in(|_| {
-        assert_is!(import(MOMENT), Err(Error::TimedOut));
+        assert_matches!(import(MOMENT), Err(Error::TimedOut));
         let mut receiver = None;
         let sender = woken_by(|| receiver = export(1).ok(), || import(PATIENCE));
         let (mut receiver, mut sender) = (receiver.unwrap(), sender.unwrap());
         let early = sender.enqueue(item(1), Wait::No).unwrap_err();
-        assert_is!(early.error, Error::Full);
+        assert_matches!(early.error, Error::Full);
         let send = || sender.enqueue(early.returned.unwrap(), PATIENCE).unwrap();
         assert_eq!(*woken_by(send, || receiver.dequeue(PATIENCE)).unwrap(), [1]);
         drop((sender, receiver));
@@ -58,10 +59,10 @@ fn an_mbuf_is_returned_only_if_the_driver_surely_did_not_keep_it() {
         let mut chain = item(1);
         chain.append(item(2)).unwrap();
         let refused = sender.enqueue(chain, Wait::No);
-        assert_is!(refused, Err(Refused { error: Error::Unsupported(_), returned: Some(_) }));
+        assert_matches!(refused, Err(Refused { error: Error::Unsupported(_), returned: Some(_) }));
         drop(receiver);
         let refused = sender.enqueue(item(3), PATIENCE);
-        assert_is!(
+        assert_matches!(
             refused,
             Err(Refused { error: Error::Call { code: 96, .. }, returned: Some(_) })
         );
@@ -73,7 +74,7 @@ fn dropping_the_sender_waits_for_its_items_to_be_sent() {
     on_stand_in(|_| {
         let (mut receiver, mut sender) = ends(1);
         (0..3).for_each(|byte| sender.enqueue(item(byte), Wait::No).unwrap());
-        assert_is!(sender.flush(MOMENT), Err(Error::TimedOut));
+        assert_matches!(sender.flush(MOMENT), Err(Error::TimedOut));
         let receive =
             || (0..3).for_each(|it| assert_eq!(*receiver.dequeue(PATIENCE).unwrap(), [it]));
         woken_by(receive, || drop(sender));
@@ -93,12 +94,12 @@ fn other_links_and_long_names_are_refused_at_once() {
     on_stand_in(|machine| {
         let named = |len| QueueOptions::new(&"x".repeat(len));
         ExportedQueue::create(&device(), &group(), 1, &named(64)).unwrap();
-        assert_is!(
+        assert_matches!(
             ExportedQueue::create(&device(), &group(), 1, &named(65)),
             Err(Error::Limit { .. })
         );
         machine.set("link", 0);
-        assert_is!(export(1), Err(Error::Unsupported(_)));
-        assert_is!(import(Wait::Forever), Err(Error::Unsupported(_)));
+        assert_matches!(export(1), Err(Error::Unsupported(_)));
+        assert_matches!(import(Wait::Forever), Err(Error::Unsupported(_)));
     });
 }

@@ -1,12 +1,13 @@
 //! `QueChan` on NPU queues: where the shared behaviour tests get their ends, and what differs.
 
+use std::assert_matches;
+
 use wharfage::ascend::{
     Device, DeviceQueue, ExportedQueue, Group, ImportedQueue, LocalQueue, Mbuf,
 };
 use wharfage::queue::{Error, MAX_ITEM};
 use wharfage::{QueChan, Wait};
 
-use crate::assert_is;
 use crate::stand_in::*;
 use crate::support::*;
 
@@ -50,7 +51,10 @@ fn a_peek_and_a_short_buffer_leave_the_item_to_other_handles() {
         let (mut owner, mut other) = open();
         owner.enqueue(b"item").unwrap();
         assert_eq!(other.peek(Wait::No).unwrap(), Some(4));
-        assert_is!(other.dequeue_into(&mut [&mut [0]], None, Wait::No), Err(Error::ShortBuffer(4)));
+        assert_matches!(
+            other.dequeue_into(&mut [&mut [0]], None, Wait::No),
+            Err(Error::ShortBuffer(4))
+        );
         drop(other);
         assert_eq!(next(&mut owner), b"item");
     });
@@ -65,13 +69,16 @@ fn a_context_is_padded_and_what_the_hal_lacks_is_unsupported() {
             let item = owner.try_dequeue().unwrap().unwrap();
             assert_eq!(item.context(), [context, &vec![0; 256 - context.len()]].concat());
         }
-        assert_is!(other.enqueue_vectored(&[b"a"], &[0; 257], Wait::No), Err(Error::Invalid(_)));
-        assert_is!(other.reserve(MAX_ITEM + 1, Wait::No), Err(Error::TooLarge(_)));
-        assert_is!(other.finish(Wait::No), Err(Error::Unsupported(_)));
-        assert_is!(other.submit(vec![1], Wait::No).unwrap_err().error, Error::Unsupported(_));
-        assert_is!(owner.depth(), Err(Error::Unsupported(_)));
+        assert_matches!(
+            other.enqueue_vectored(&[b"a"], &[0; 257], Wait::No),
+            Err(Error::Invalid(_))
+        );
+        assert_matches!(other.reserve(MAX_ITEM + 1, Wait::No), Err(Error::TooLarge(_)));
+        assert_matches!(other.finish(Wait::No), Err(Error::Unsupported(_)));
+        assert_matches!(other.submit(vec![1], Wait::No).unwrap_err().error, Error::Unsupported(_));
+        assert_matches!(owner.depth(), Err(Error::Unsupported(_)));
         (0..7).for_each(|_| other.try_push(b"item").unwrap());
-        assert_is!(other.reserve(1, MOMENT), Err(Error::TimedOut));
+        assert_matches!(other.reserve(1, MOMENT), Err(Error::TimedOut));
     });
 }
 
@@ -79,7 +86,7 @@ fn a_context_is_padded_and_what_the_hal_lacks_is_unsupported() {
 fn empty_items_need_a_queue_of_mbufs() {
     on_stand_in(|_| {
         let (mut on_device, _) = ends(&device(), true);
-        assert_is!(on_device.enqueue(b""), Err(Error::Unsupported(_)));
+        assert_matches!(on_device.enqueue(b""), Err(Error::Unsupported(_)));
         let (mut local, _) = ends(&device(), false);
         local.enqueue(b"").unwrap();
         let mut slot = local.reserve(9, Wait::No).unwrap();
@@ -100,7 +107,7 @@ fn a_chain_is_one_item_and_survives_a_failure_to_read_it() {
         let mut queue = QueChan::from(queue);
         machine.fail("halMbufChainGetMbuf", 0, 7);
         assert_eq!(queue.dequeue_batch(9, Wait::No, |_| ()).unwrap(), Some(1));
-        assert_is!(queue.try_dequeue(), Err(Error::Npu(_)));
+        assert_matches!(queue.try_dequeue(), Err(Error::Npu(_)));
         assert_eq!(queue.peek(Wait::No).unwrap(), Some(5));
         assert_eq!(next(&mut queue), b"abcde");
     });
@@ -112,14 +119,14 @@ fn between_devices_it_goes_one_way_and_a_doubtful_send_is_unconfirmed() {
         let exported = ExportedQueue::create(&device(), &group(), 0, &holding(4)).unwrap();
         let imported = ImportedQueue::import(&device(), &group(), 0, "test", Wait::No).unwrap();
         let (mut receiver, mut sender) = (QueChan::from(exported), QueChan::from(imported));
-        assert_is!(receiver.enqueue(b"back"), Err(Error::Unsupported(_)));
-        assert_is!(sender.peek(Wait::No), Err(Error::Unsupported(_)));
+        assert_matches!(receiver.enqueue(b"back"), Err(Error::Unsupported(_)));
+        assert_matches!(sender.peek(Wait::No), Err(Error::Unsupported(_)));
         let send = || sender.enqueue(b"item").and(sender.flush(PATIENCE)).unwrap();
         assert_eq!(woken_by(send, || receiver.peek(PATIENCE)).unwrap(), Some(4));
         assert_eq!(next(&mut receiver), b"item");
         machine.fail("halQueueEnQueue", 0, 97);
-        assert_is!(sender.enqueue(b"doubt"), Err(Error::Unconfirmed(_)));
+        assert_matches!(sender.enqueue(b"doubt"), Err(Error::Unconfirmed(_)));
         machine.fail("halQueueEnQueueBuff", 0, 97);
-        assert_is!(ends(&device(), true).0.enqueue(b"doubt"), Err(Error::Unconfirmed(_)));
+        assert_matches!(ends(&device(), true).0.enqueue(b"doubt"), Err(Error::Unconfirmed(_)));
     });
 }

@@ -1,12 +1,13 @@
 //! Devices and memory.
 
+use std::assert_matches;
 use std::ptr::null_mut;
 
 use wharfage::ascend::*;
 
+use crate::raw;
 use crate::stand_in::*;
 use crate::support::*;
-use crate::{assert_is, raw};
 
 #[test]
 fn listing_describes_each_npu_or_says_why_there_is_none() {
@@ -21,7 +22,7 @@ fn listing_describes_each_npu_or_says_why_there_is_none() {
         let absent = Device::open(2).unwrap_err().to_string();
         assert_eq!(absent, "there is no NPU 2; the ids are [0, 1]");
         machine.set("npus", 0);
-        assert_is!(list(), Err(Error::NoDevices));
+        assert_matches!(list(), Err(Error::NoDevices));
     });
 }
 
@@ -43,7 +44,7 @@ fn a_device_is_opened_once_and_closes_after_all_that_was_made_on_it() {
         let queue = DeviceQueue::create(&first, &holding(1)).unwrap();
         let memory = DeviceMemory::new(&second, 8).unwrap();
         assert!(!second.is_adopted());
-        assert_is!(first.close(), Err(Error::InUse));
+        assert_matches!(first.close(), Err(Error::InUse));
         drop((second, queue));
         assert_eq!((machine.count("halDeviceOpen"), machine.live("device")), (1, 1));
         drop(memory);
@@ -97,18 +98,21 @@ fn ranges_outside_the_memory_never_reach_the_driver() {
     on_stand_in(|machine| {
         let [mut memory, other] = [16, 8].map(|len| DeviceMemory::new(&device(), len).unwrap());
         for (offset, len) in [(0, 17), (16, 1), (17, 0), (usize::MAX, 2)] {
-            assert_is!(memory.write(offset, &vec![0; len]), Err(Error::Limit { most: 16, .. }));
-            assert_is!(memory.read(offset, &mut vec![0; len]), Err(Error::Limit { .. }));
+            assert_matches!(
+                memory.write(offset, &vec![0; len]),
+                Err(Error::Limit { most: 16, .. })
+            );
+            assert_matches!(memory.read(offset, &mut vec![0; len]), Err(Error::Limit { .. }));
         }
-        assert_is!(memory.copy_from(0, &other, 1..9), Err(Error::Limit { most: 8, .. }));
-        assert_is!(memory.copy_from(9, &other, 0..8), Err(Error::Limit { most: 16, .. }));
-        assert_is!(memory.fill(1..17, 0), Err(Error::Limit { .. }));
-        assert_is!(memory.fill(2..1, 0), Err(Error::Invalid(_)));
+        assert_matches!(memory.copy_from(0, &other, 1..9), Err(Error::Limit { most: 8, .. }));
+        assert_matches!(memory.copy_from(9, &other, 0..8), Err(Error::Limit { most: 16, .. }));
+        assert_matches!(memory.fill(1..17, 0), Err(Error::Limit { .. }));
+        assert_matches!(memory.fill(2..1, 0), Err(Error::Invalid(_)));
         memory.write(16, &[]).and(memory.fill(3..3, 0)).unwrap();
         assert_eq!(machine.count("drvMemcpy"), 0);
-        assert_is!(DeviceMemory::new(&device(), 0), Err(Error::Limit { least: 1, .. }));
-        assert_is!(HostMemory::new(&device(), usize::MAX), Err(Error::Limit { .. }));
-        assert_is!(DeviceMemory::new(&device(), 1 << 40), Err(Error::Call { code: 6, .. }));
+        assert_matches!(DeviceMemory::new(&device(), 0), Err(Error::Limit { least: 1, .. }));
+        assert_matches!(HostMemory::new(&device(), usize::MAX), Err(Error::Limit { .. }));
+        assert_matches!(DeviceMemory::new(&device(), 1 << 40), Err(Error::Call { code: 6, .. }));
     });
 }
 

@@ -1,12 +1,12 @@
 //! The loader, and libraries that lack something.
 
+use std::assert_matches;
 use std::process::Command;
 use std::{env, fs};
 
 use wharfage::ascend::{self, Device, Error};
 use wharfage::sys::ascend::{Api, LIBRARY, LoadError, load};
 
-use crate::assert_is;
 use crate::stand_in::*;
 use crate::support::alone;
 
@@ -32,7 +32,7 @@ fn a_missing_library_is_named() {
 
 #[test]
 fn another_library_of_that_name_is_refused() {
-    alone(|| assert_is!(load_c("void other(void) {}"), Err(LoadError::UnknownAbi { .. })));
+    alone(|| assert_matches!(load_c("void other(void) {}"), Err(LoadError::UnknownAbi { .. })));
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn a_missing_function_fails_only_the_calls_that_need_it() {
         );
         assert!(api.unwrap().halQueueCreate.is_none());
         assert_eq!(Device::adopt(5).unwrap().id(), 5);
-        assert_is!(Device::open(5), Err(Error::MissingFunction("halDeviceOpen")));
+        assert_matches!(Device::open(5), Err(Error::MissingFunction("halDeviceOpen")));
         let message = ascend::list().unwrap_err().to_string();
         assert_eq!(message, "unsupported: this driver has no halGetChipInfo");
     });

@@ -1,29 +1,34 @@
 //! Groups, blocks and mbufs.
 
+use std::assert_matches;
+
 use wharfage::Wait;
 use wharfage::ascend::*;
 use wharfage::sys::ascend::GroupShareAttr;
 
+use crate::raw;
 use crate::stand_in::*;
 use crate::support::*;
-use crate::{assert_is, raw};
 
 #[test]
 fn a_process_has_one_group_however_it_asks() {
     on_stand_in(|machine| {
-        assert_is!(Group::adopt(), Err(Error::Invalid(_)));
+        assert_matches!(Group::adopt(), Err(Error::Invalid(_)));
         for name in ["", "a/b", "a\0b", &"x".repeat(32)] {
-            assert_is!(Group::create(name, 1 << 30), Err(Error::Limit { .. } | Error::Invalid(_)));
+            assert_matches!(
+                Group::create(name, 1 << 30),
+                Err(Error::Limit { .. } | Error::Invalid(_))
+            );
         }
-        assert_is!(Group::create("small", (256 << 20) - 1), Err(Error::Limit { .. }));
-        assert_is!(Group::create("large", (256 << 30) + 1), Err(Error::Limit { .. }));
-        assert_is!(Group::attach("absent", Wait::No), Err(Error::TimedOut));
+        assert_matches!(Group::create("small", (256 << 20) - 1), Err(Error::Limit { .. }));
+        assert_matches!(Group::create("large", (256 << 30) + 1), Err(Error::Limit { .. }));
+        assert_matches!(Group::attach("absent", Wait::No), Err(Error::TimedOut));
         let name = "x".repeat(31);
         let group = Group::create(&name, 256 << 20).unwrap();
         let again = [Group::open(), Group::adopt(), Group::attach(&name, Wait::No)];
         again.into_iter().for_each(|it| assert_eq!(it.unwrap(), group));
-        assert_is!(Group::create("other", 1 << 30), Err(Error::Invalid(_)));
-        assert_is!(group.grant(0), Err(Error::Limit { .. }));
+        assert_matches!(Group::create("other", 1 << 30), Err(Error::Invalid(_)));
+        assert_matches!(group.grant(0), Err(Error::Limit { .. }));
         assert_eq!(machine.count("halGrpCreate"), 1);
     });
 }
@@ -33,7 +38,7 @@ fn joining_goes_on_from_the_step_that_failed() {
     on_stand_in(|machine| {
         for step in ["halGrpCreate", "halGrpAddProc", "halGrpAttach", "halBuffInit"] {
             machine.fail(step, 0, 7);
-            assert_is!(Group::open(), Err(Error::Call { call, .. }) if call == step);
+            assert_matches!(Group::open(), Err(Error::Call { call, .. }) if call == step);
         }
         Mbuf::new(&group(), 1).unwrap();
     });
@@ -47,7 +52,7 @@ fn the_group_of_another_library_is_adopted() {
         assert_eq!(raw!(machine, halGrpCreate(name, &mut Default::default())), 0);
         assert_eq!(raw!(machine, halGrpAddProc(name, std::process::id() as i32, rights)), 0);
         assert_eq!(raw!(machine, halGrpAttach(name, 100)), 0);
-        assert_is!(Group::create("ours", 1 << 30), Err(Error::Invalid(_)));
+        assert_matches!(Group::create("ours", 1 << 30), Err(Error::Invalid(_)));
         assert_eq!(Group::adopt().unwrap().name(), "cann");
         Mbuf::new(&group(), 1).unwrap();
     });
@@ -61,11 +66,14 @@ fn an_mbuf_grows_to_its_capacity_and_shows_only_what_was_written() {
         assert_eq!(mbuf.private().unwrap(), [0; 256]);
         mbuf.extend_from_slice(b"abc").and(mbuf.resize(2)).and(mbuf.resize(5)).unwrap();
         mbuf[4] = b'!';
-        assert_is!(mbuf.extend_from_slice(b"four"), Err(Error::Limit { value: 9, most: 8, .. }));
-        assert_is!(mbuf.resize(usize::MAX), Err(Error::Limit { .. }));
-        assert_is!(mbuf.resize(0), Err(Error::Unsupported(_)));
+        assert_matches!(
+            mbuf.extend_from_slice(b"four"),
+            Err(Error::Limit { value: 9, most: 8, .. })
+        );
+        assert_matches!(mbuf.resize(usize::MAX), Err(Error::Limit { .. }));
+        assert_matches!(mbuf.resize(0), Err(Error::Unsupported(_)));
         assert_eq!(*mbuf, *b"ab\0\0!");
-        assert_is!(Mbuf::new(&group(), 0), Err(Error::Limit { .. }));
+        assert_matches!(Mbuf::new(&group(), 0), Err(Error::Limit { .. }));
         assert_eq!(Mbuf::aligned(&group(), 1, 4096).unwrap().as_ptr() as usize % 4096, 0);
         for alignment in [16, 48, 8192] {
             assert!(Mbuf::aligned(&group(), 1, alignment).is_err());
@@ -117,7 +125,7 @@ fn a_chain_owns_up_to_128_members() {
         (1..127).for_each(|byte| head.append(part(byte)).unwrap());
         let mut other = part(200);
         other.append(part(201)).unwrap();
-        assert_is!(
+        assert_matches!(
             head.append(other),
             Err(Refused { error: Error::Invalid(_), returned: Some(_) })
         );

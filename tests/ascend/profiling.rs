@@ -1,5 +1,6 @@
 //! Profiling channels.
 
+use std::assert_matches;
 use std::io::Read;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -7,7 +8,6 @@ use std::time::{Duration, Instant};
 use wharfage::Wait;
 use wharfage::ascend::*;
 
-use crate::assert_is;
 use crate::stand_in::*;
 use crate::support::*;
 
@@ -32,7 +32,7 @@ fn channels_are_listed_and_started_with_their_settings() {
         assert!(refusal(2).contains("does this NPU have that channel"));
         assert!(refusal(160).contains("from 0 to 159"));
         let long = options.config(&[0; 129]);
-        assert_is!(Profile::start(&device(), 1, &long), Err(Error::Limit { .. }));
+        assert_matches!(Profile::start(&device(), 1, &long), Err(Error::Limit { .. }));
         profile.stop().unwrap();
         assert_eq!(rest_of(reader), b"events\x07\0\0\0");
     });
@@ -63,7 +63,7 @@ fn flushing_releases_what_the_device_holds() {
     on_stand_in(|machine| {
         let ((profile, mut reader), mut buffer) = (start(1), [0; 3]);
         machine.sample(1, Stage::AfterFlush, b"abcde");
-        assert_is!(reader.read_timeout(&mut buffer, Wait::No), Err(Error::Empty));
+        assert_matches!(reader.read_timeout(&mut buffer, Wait::No), Err(Error::Empty));
         assert_eq!(profile.flush().unwrap(), 5);
         assert_eq!((reader.read(&mut buffer).unwrap(), &buffer), (3, b"abc"));
         assert_eq!(profile.flush().unwrap(), 2);
@@ -75,14 +75,14 @@ fn flushing_releases_what_the_device_holds() {
 fn short_waits_never_reach_the_poll_that_counts_seconds() {
     on_stand_in(|machine| {
         let (_profile, reader) = start(1);
-        assert_is!(ProfileReader::wait_any([&reader], Wait::No), Err(Error::Empty));
+        assert_matches!(ProfileReader::wait_any([&reader], Wait::No), Err(Error::Empty));
         for time in [Duration::ZERO, MOMENT] {
             let start = Instant::now();
-            assert_is!(ProfileReader::wait_any([&reader], time), Err(Error::TimedOut));
+            assert_matches!(ProfileReader::wait_any([&reader], time), Err(Error::TimedOut));
             assert!(start.elapsed() >= time);
         }
         assert_eq!(machine.count("prof_channel_poll"), 0);
-        assert_is!(ProfileReader::wait_any([], Wait::Forever), Err(Error::Invalid(_)));
+        assert_matches!(ProfileReader::wait_any([], Wait::Forever), Err(Error::Invalid(_)));
     });
 }
 

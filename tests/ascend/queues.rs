@@ -1,5 +1,6 @@
 //! Queues on the device, and local ones.
 
+use std::assert_matches;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -7,9 +8,9 @@ use wharfage::Wait;
 use wharfage::ascend::*;
 use wharfage::sys::ascend::{QUEUE_EVENT_TYPE, QueueAttr, QueueSubPara};
 
+use crate::raw;
 use crate::stand_in::*;
 use crate::support::*;
-use crate::{assert_is, raw};
 
 fn device_queue(items: usize) -> DeviceQueue {
     DeviceQueue::create(&device(), &holding(items)).unwrap()
@@ -59,7 +60,7 @@ const PATIENTLY: Wait = Wait::For(PATIENCE);
 #[track_caller]
 fn assert_times_out<T: std::fmt::Debug>(call: impl FnOnce(Wait) -> Result<T>) {
     let start = Instant::now();
-    assert_is!(call(MOMENT.into()), Err(Error::TimedOut));
+    assert_matches!(call(MOMENT.into()), Err(Error::TimedOut));
     assert!((MOMENT..PATIENCE).contains(&start.elapsed()));
 }
 
@@ -67,10 +68,10 @@ fn assert_times_out<T: std::fmt::Debug>(call: impl FnOnce(Wait) -> Result<T>) {
 fn a_queue_holds_its_capacity_and_an_expired_wait_is_a_time_out() {
     on_stand_in(|_| {
         for mut queue in both_kinds(3) {
-            assert_is!(queue.take(Wait::No), Err(Error::Empty));
+            assert_matches!(queue.take(Wait::No), Err(Error::Empty));
             assert_times_out(|wait| queue.take(wait));
             (1..4).for_each(|len| queue.put(&pattern(0, len), Wait::No).unwrap());
-            assert_is!(queue.put(b"more", Wait::No), Err(Error::Full));
+            assert_matches!(queue.put(b"more", Wait::No), Err(Error::Full));
             assert_times_out(|wait| queue.put(b"more", wait));
             (1..4).for_each(|len| assert_eq!(queue.take(Wait::No).unwrap(), pattern(0, len)));
         }
@@ -98,9 +99,12 @@ fn a_waiter_is_woken_by_an_item_by_room_and_by_destruction() {
             assert_eq!(item.unwrap(), b"a");
             other.put(b"b", Wait::No).unwrap();
             woken_by(|| _ = queue.take(Wait::No), || other.put(b"c", PATIENTLY)).unwrap();
-            assert_is!(woken_by(|| drop(queue), || other.put(b"d", PATIENTLY)), Err(Error::Closed));
+            assert_matches!(
+                woken_by(|| drop(queue), || other.put(b"d", PATIENTLY)),
+                Err(Error::Closed)
+            );
             let _with_the_same_ids = both_kinds(1);
-            assert_is!(other.put(b"e", Wait::No), Err(Error::Closed));
+            assert_matches!(other.put(b"e", Wait::No), Err(Error::Closed));
         }
     });
 }
@@ -145,9 +149,9 @@ fn an_item_that_does_not_fit_stays_in_the_queue() {
         assert_eq!(queue.peek_len(Wait::No).unwrap(), 10);
         let mut buffer = [0; 12];
         let short = queue.dequeue_into(&mut buffer[..9], Wait::No);
-        assert_is!(short, Err(Error::ShortBuffer(10)));
+        assert_matches!(short, Err(Error::ShortBuffer(10)));
         let [mut small, mut large] = [9, 12].map(|len| DeviceMemory::new(&device(), len).unwrap());
-        assert_is!(queue.dequeue_to_device(&mut small, Wait::No), Err(Error::ShortBuffer(10)));
+        assert_matches!(queue.dequeue_to_device(&mut small, Wait::No), Err(Error::ShortBuffer(10)));
         assert_eq!(queue.dequeue_into(&mut buffer, Wait::No).unwrap(), 10);
         assert_eq!(buffer[..10], pattern(0, 10));
         assert_eq!(queue.dequeue_to_device(&mut large, Wait::No).unwrap(), 10);
@@ -160,8 +164,14 @@ fn an_item_that_does_not_fit_stays_in_the_queue() {
 fn parts_are_gathered_and_the_context_travels_beside_them() {
     on_stand_in(|_| {
         let mut queue = device_queue(1);
-        assert_is!(queue.enqueue_vectored(&[b"", b""], b"c", Wait::No), Err(Error::Unsupported(_)));
-        assert_is!(queue.enqueue_vectored(&[b"a"], &[0; 257], Wait::No), Err(Error::Limit { .. }));
+        assert_matches!(
+            queue.enqueue_vectored(&[b"", b""], b"c", Wait::No),
+            Err(Error::Unsupported(_))
+        );
+        assert_matches!(
+            queue.enqueue_vectored(&[b"a"], &[0; 257], Wait::No),
+            Err(Error::Limit { .. })
+        );
         queue.enqueue_vectored(&[b"ab", b"", b"cd"], &pattern(1, 256), Wait::No).unwrap();
         let (mut item, mut context) = (vec![9; 99], [0; 257]);
         assert!(queue.dequeue_with_context(&mut item, &mut context, Wait::No).is_err());
@@ -185,7 +195,7 @@ fn memory_enqueued_by_address_comes_back_only_after_its_item_has_left() {
         queue.enqueue(b"copied", Wait::No).unwrap();
         queue.enqueue_by_address(second, Wait::No).unwrap();
         let full = queue.enqueue_by_address(memory_of(3), Wait::No);
-        assert_is!(full, Err(Refused { error: Error::Full, returned: Some(_) }));
+        assert_matches!(full, Err(Refused { error: Error::Full, returned: Some(_) }));
         assert!(queue.reclaim().unwrap().is_empty());
         let steps: [(&[u8], &[u64]); 3] =
             [(&[1; 4], &addresses[..1]), (b"copied", &[]), (&[2; 4], &addresses[1..])];
@@ -248,9 +258,12 @@ fn adopting_leaves_the_queue_and_checks_its_id() {
             [on_device.take(Wait::No).unwrap(), local.take(Wait::No).unwrap()],
             [b"a", b"b"]
         );
-        assert_is!(DeviceQueue::adopt(&device(), local.id()), Err(Error::Invalid(_)));
-        assert_is!(LocalQueue::adopt(&device(), &group(), on_device.id()), Err(Error::Invalid(_)));
-        assert_is!(DeviceQueue::adopt(&device(), on_device.id() ^ 1), Err(Error::Closed));
+        assert_matches!(DeviceQueue::adopt(&device(), local.id()), Err(Error::Invalid(_)));
+        assert_matches!(
+            LocalQueue::adopt(&device(), &group(), on_device.id()),
+            Err(Error::Invalid(_))
+        );
+        assert_matches!(DeviceQueue::adopt(&device(), on_device.id() ^ 1), Err(Error::Closed));
     });
 }
 
@@ -268,7 +281,7 @@ fn only_a_queue_on_the_device_needs_a_process_there() {
 fn a_driver_that_ignores_the_request_for_a_local_queue_is_found_out() {
     on_stand_in(|machine| {
         machine.set("no_local_queues", 1);
-        assert_is!(
+        assert_matches!(
             LocalQueue::create(&device(), &group(), &holding(1)),
             Err(Error::Unsupported(_))
         );
@@ -281,7 +294,7 @@ fn options_are_checked_and_obeyed() {
         let create = |options| DeviceQueue::create(&device(), &options);
         let ageless = holding(1).max_age(Duration::from_micros(999));
         for options in [holding(0), holding(8192), QueueOptions::new(&"x".repeat(128)), ageless] {
-            assert_is!(create(options), Err(Error::Limit { .. }));
+            assert_matches!(create(options), Err(Error::Limit { .. }));
         }
         create(QueueOptions::new(&"x".repeat(127)).capacity(8191).pull()).unwrap();
 
@@ -295,9 +308,9 @@ fn options_are_checked_and_obeyed() {
 
         let mut queue = create(holding(1).max_age(Duration::from_millis(1))).unwrap();
         queue.enqueue(b"old", Wait::No).unwrap();
-        assert_is!(queue.wait_for_room(Wait::No), Err(Error::Full));
+        assert_matches!(queue.wait_for_room(Wait::No), Err(Error::Full));
         thread::sleep(MOMENT);
-        assert_is!(queue.dequeue(Wait::No), Err(Error::Empty));
+        assert_matches!(queue.dequeue(Wait::No), Err(Error::Empty));
         assert_eq!(queue.dropped().unwrap(), 1);
     });
 }
@@ -317,7 +330,7 @@ fn an_item_that_is_overwritten_after_the_peek_never_yields_a_wrong_length() {
                 let mut item = Vec::new();
                 match queue.dequeue_with_context(&mut item, &mut [], Wait::No) {
                     Ok(()) => assert_eq!(item, pattern(0, item.len())),
-                    other => assert_is!(other, Err(Error::Overtaken | Error::Empty)),
+                    other => assert_matches!(other, Err(Error::Overtaken | Error::Empty)),
                 }
             }
         });
@@ -332,7 +345,7 @@ fn an_adopted_handle_does_not_reach_the_next_queue_with_its_id() {
         drop(first);
         let second = device_queue(1);
         assert_eq!(second.id(), adopted.id());
-        assert_is!(adopted.enqueue(b"stray", Wait::No), Err(Error::Closed));
+        assert_matches!(adopted.enqueue(b"stray", Wait::No), Err(Error::Closed));
     });
 }
 
@@ -356,7 +369,7 @@ fn a_local_queue_that_others_can_take_from_is_neither_peeked_nor_reset() {
         let mut queue = local_queue(3);
         (1..4).for_each(|len| queue.put(&pattern(0, len), Wait::No).unwrap());
         queue.grant(1, Access::Dequeue).unwrap();
-        assert_is!(queue.peek(Wait::No), Err(Error::Unsupported(_)));
+        assert_matches!(queue.peek(Wait::No), Err(Error::Unsupported(_)));
         let mut channel = wharfage::QueChan::from(queue.share());
         assert_eq!(channel.peek(Wait::No).unwrap(), Some(1));
         assert_eq!(*channel.try_dequeue().unwrap().unwrap(), pattern(0, 1));

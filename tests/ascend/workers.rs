@@ -1,9 +1,10 @@
 //! Granting groups and queues to other processes.
 
+use std::assert_matches;
+
 use wharfage::Wait;
 use wharfage::ascend::*;
 
-use crate::assert_is;
 use crate::queues::Bytes;
 use crate::stand_in::*;
 use crate::support::*;
@@ -18,15 +19,18 @@ fn a_worker_joins_the_group_and_has_only_the_access_that_it_was_granted() {
         let mut worker = Peer::spawn(|line| {
             let group = Group::attach(&line.receive_text(), PATIENCE).unwrap();
             let id = line.receive_text().parse().unwrap();
-            assert_is!(LocalQueue::attach(&device(), &group, id, MOMENT), Err(Error::TimedOut));
+            assert_matches!(
+                LocalQueue::attach(&device(), &group, id, MOMENT),
+                Err(Error::TimedOut)
+            );
             line.nudge();
             let mut queue = LocalQueue::attach(&device(), &group, id, PATIENCE).unwrap();
             (0..100).for_each(|seed| queue.put(&pattern(seed, 999), PATIENCE.into()).unwrap());
-            assert_is!(queue.dequeue(Wait::No), Err(Error::Call { code: 46, .. }));
-            assert_is!(queue.clear(), Err(Error::Call { code: 46, .. }));
+            assert_matches!(queue.dequeue(Wait::No), Err(Error::Call { code: 46, .. }));
+            assert_matches!(queue.clear(), Err(Error::Call { code: 46, .. }));
             line.nudge();
             line.receive();
-            assert_is!(queue.put(b"late", Wait::No), Err(Error::Closed));
+            assert_matches!(queue.put(b"late", Wait::No), Err(Error::Closed));
         });
         let mut queue = local_queue(4);
         worker.line.send(group().name().as_bytes());

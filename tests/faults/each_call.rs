@@ -1,8 +1,9 @@
 //! Failing each URMA call in turn leaves nothing behind.
 
+use std::assert_matches;
+
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::support::*;
 
 /// Makes one of everything, uses it, and ends with work in flight.
@@ -29,7 +30,7 @@ fn life(device: &Device, closes: bool) -> Result<()> {
     // Its event is left for the teardown to acknowledge.
     assert_eq!(jfce.wait(PATIENCE)?, jfr.jfc().id());
     assert_eq!(jetty.wait(PATIENCE)?.status, Status::SUCCESS);
-    assert_is!(context.wait_event(PATIENCE)?, Event::ReceivesLow(_));
+    assert_matches!(context.wait_event(PATIENCE)?, Event::ReceivesLow(_));
 
     let path = context.paths(&jfr.descriptor(), PathKind::Rtp, 1)?[0];
     context.import_jetty_via(&jfr.descriptor(), &path)?.close()?;
@@ -73,9 +74,12 @@ fn sweep(device: &Device, closes: bool) {
             Err(Error::Call { call: named, .. }) => assert!(call.starts_with(named), "{named}"),
             // What goes with its last user has no `close`, so its context is the first to notice.
             Err(Error::InUse) => {
-                assert_is!((closes, call), (true, "urma_unregister_seg" | "urma_free_token_id"));
+                assert_matches!(
+                    (closes, call),
+                    (true, "urma_unregister_seg" | "urma_free_token_id")
+                );
             }
-            other => assert_is!(other, Ok(()) if in_teardown && !closes),
+            other => assert_matches!(other, Ok(()) if in_teardown && !closes),
         }
     };
     let failed = fail_each_call(device, |device| life(device, closes), judge);
@@ -124,6 +128,6 @@ fn running_out_of_descriptors_at_any_point_is_an_error_that_leaves_nothing() {
                 true
             })
         });
-        assert_is!(refusals.count(), 8..100);
+        assert_matches!(refusals.count(), 8..100);
     });
 }

@@ -1,5 +1,6 @@
 //! The traits that each kind of type has, and the kinds of `io::Error`.
 
+use std::assert_matches;
 use std::error::Error;
 use std::fmt::{Debug, Display};
 use std::hash::Hash;
@@ -157,7 +158,7 @@ fn a_devices_error_has_one_kind_by_itself_and_through_a_link() {
 fn the_error_can_be_taken_out_again() {
     let error = io::Error::from(queue::Error::Unconfirmed(Box::new(queue::Error::TimedOut)));
     assert_eq!(error.kind(), TimedOut);
-    crate::assert_is!(error.downcast(), Ok(queue::Error::Unconfirmed(_)));
+    assert_matches!(error.downcast(), Ok(queue::Error::Unconfirmed(_)));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Queues and tagged endpoints.
 
+use std::assert_matches;
+
 use wharfage::queue::{Error, QueueOptions};
 use wharfage::tagged::{Endpoint, EndpointOptions, Filter, Peer, Report};
 use wharfage::{Context, QueChan, Wait};
@@ -8,7 +10,7 @@ use crate::support::{
     PATIENCE, Resources, allow_descriptors, allow_many_descriptors, alone, on_each_transport,
     pattern,
 };
-use crate::{assert_is, assert_says, fresh_name};
+use crate::{assert_says, fresh_name};
 
 fn queue(capacity: usize) -> (QueChan, QueChan) {
     let (context, options) = (Context::open().unwrap(), QueueOptions::default().capacity(capacity));
@@ -53,7 +55,7 @@ fn a_producer_has_64_mib_of_large_items_queued() {
     let (_owner, mut producer) = queue(4096);
     let item = vec![0; 32 << 20];
     (0..2).for_each(|_| producer.enqueue_timeout(&item, PATIENCE).unwrap());
-    assert_is!(producer.try_push(&item[..2048]), Err(Error::Full));
+    assert_matches!(producer.try_push(&item[..2048]), Err(Error::Full));
 }
 
 #[test]
@@ -93,7 +95,7 @@ fn an_endpoints_lanes_have_4_kib_to_1_gib() {
 fn a_sender_has_32_copies_of_large_messages_unmatched() {
     let ((mut sender, peer, mut receiver), large) = (endpoints(), [0; 8192]);
     (0..32).for_each(|_| sender.send(peer, &large, PATIENCE).unwrap());
-    assert_is!(sender.send(peer, &large, Wait::No), Err(Error::Full));
+    assert_matches!(sender.send(peer, &large, Wait::No), Err(Error::Full));
     receiver.discard(Filter::untagged(), PATIENCE).unwrap();
     sender.send(peer, &large, PATIENCE).unwrap();
 }
@@ -108,11 +110,11 @@ fn a_sender_has_1024_messages_unmatched_in_few_descriptors() {
                 for tag in 0..1024 {
                     let report = Report::on_failure(tag).when_matched();
                     sender.post_send(peer.tag(tag), message(tag), report).unwrap();
-                    assert_is!(sender.poll(), None);
+                    assert_matches!(sender.poll(), None);
                     receiver.peek(tag, PATIENCE).unwrap();
                 }
             });
-            assert_is!(sender.send(peer, &[0; 8192], Wait::No), Err(Error::Full));
+            assert_matches!(sender.send(peer, &[0; 8192], Wait::No), Err(Error::Full));
             for tag in (0..1024).rev() {
                 assert!(receiver.receive_with(tag, PATIENCE, |_, it| it == message(tag)).unwrap());
             }

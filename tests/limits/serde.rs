@@ -16,7 +16,7 @@ fn survives<T: Serialize + DeserializeOwned + PartialEq + Debug + Display>(value
     let text = serde_json::to_string(&value).unwrap();
     assert_eq!(text, format!("\"{value}\""));
     assert_eq!(serde_json::from_reader::<_, T>(text.as_bytes()).unwrap(), value);
-    assert_eq!(postcard::from_bytes::<T>(&postcard::to_allocvec(&value).unwrap()).unwrap(), value);
+    assert_eq!(postcard::from_bytes::<T>(&postcard::to_vec(&value).unwrap()).unwrap(), value);
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn each_survives_both_kinds_of_format() {
         survives(address.parse::<Address>().unwrap());
     }
     assert_eq!(from_value::<Token>(json!(jetty.token())).unwrap(), jetty.token());
-    assert_eq!(postcard::to_allocvec(&jetty).unwrap()[1..], jetty.to_bytes());
+    assert_eq!(postcard::to_vec(&jetty).unwrap()[1..], jetty.to_bytes());
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn descriptors_that_came_in_a_message_open_the_memory() {
     let context = Context::open().unwrap();
     let (mut jetty, peer) = (Jetty::new(&context).unwrap(), Jetty::new(&context).unwrap());
     let segment = Segment::new(&context, 4, Access::ReadWrite).unwrap();
-    let message = postcard::to_allocvec(&Offer(peer.descriptor(), segment.descriptor())).unwrap();
+    let message = postcard::to_vec(&Offer(peer.descriptor(), segment.descriptor())).unwrap();
 
     let Offer(target, remote) = postcard::from_bytes(&message).unwrap();
     let target = context.import_jetty(&target).unwrap();
@@ -65,7 +65,7 @@ fn what_the_parsers_refuse_does_not_get_in() {
     assert_says(from_value::<JettyDescriptor>(json!(word[..word.len() - 2])), "cut short");
     assert_says(from_value::<SegmentDescriptor>(json!(word)), "starts with \"segment-\"");
 
-    let mut bytes = postcard::to_allocvec(&jetty).unwrap();
+    let mut bytes = postcard::to_vec(&jetty).unwrap();
     assert!(postcard::from_bytes::<SegmentDescriptor>(&bytes).is_err());
     // A flag that no descriptor has.
     bytes[4] |= 0x80;

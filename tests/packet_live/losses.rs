@@ -83,17 +83,11 @@ fn a_dropped_queues_frames_are_counted(backend: Backend) {
 
 /// Runs `work` while frames pour in, and returns how many were sent.
 fn during_traffic(lab: &Lab, work: impl FnOnce()) -> usize {
-    struct SetOnDrop<'a>(&'a AtomicBool);
-    impl Drop for SetOnDrop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
     let (wire, frame, is_done) = (lab.wire(), udp4(1, 2), AtomicBool::new(false));
     let sends = || std::iter::repeat_with(|| wire.send(&frame));
     thread::scope(|scope| {
         let sender = scope.spawn(|| sends().take_while(|()| !is_done.load(Relaxed)).count() + 1);
-        let done = SetOnDrop(&is_done);
+        let done = std::mem::DropGuard::new(&is_done, |it| it.store(true, Relaxed));
         work();
         drop(done);
         sender.join().unwrap()

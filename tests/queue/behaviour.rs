@@ -1,12 +1,13 @@
 //! What every kind of queue does. It gets its ends only from `crate::on_each_queue`.
 
+use std::assert_matches;
 use std::time::Instant;
 
 use wharfage::queue::Error;
 use wharfage::{QueChan, Wait};
 
+use crate::on_each_queue;
 use crate::support::*;
-use crate::{assert_is, on_each_queue};
 
 #[track_caller]
 fn next(queue: &mut QueChan) -> Vec<u8> {
@@ -39,11 +40,11 @@ fn items_of_all_sizes_arrive_whole_and_in_order() {
 fn an_empty_queue_says_so_in_the_manner_of_the_call() {
     on_each_queue(|open| {
         let (mut owner, mut producer) = open();
-        assert_is!(owner.try_dequeue(), Err(Error::Empty));
-        assert_is!(owner.peek(Wait::No), Err(Error::Empty));
+        assert_matches!(owner.try_dequeue(), Err(Error::Empty));
+        assert_matches!(owner.peek(Wait::No), Err(Error::Empty));
         let start = Instant::now();
-        assert_is!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
-        assert_is!(owner.dequeue_batch(9, start + MOMENT * 2, |_| ()), Err(Error::TimedOut));
+        assert_matches!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
+        assert_matches!(owner.dequeue_batch(9, start + MOMENT * 2, |_| ()), Err(Error::TimedOut));
         assert!((MOMENT * 2..PATIENCE).contains(&start.elapsed()));
         producer.enqueue(b"item").unwrap();
         assert_eq!(&*owner.try_dequeue().unwrap().unwrap(), b"item");
@@ -59,12 +60,12 @@ fn a_full_queue_takes_nothing_and_its_producer_resumes_by_itself() {
         let count = count
             + (count..).take_while(|&it| producer.try_push(&pattern(it, 500)).is_ok()).count()
                 as u64;
-        assert_is!(producer.try_push(&pattern(0, 500)), Err(Error::Full));
-        assert_is!(producer.enqueue_timeout(&pattern(0, 500), MOMENT), Err(Error::TimedOut));
+        assert_matches!(producer.try_push(&pattern(0, 500)), Err(Error::Full));
+        assert_matches!(producer.enqueue_timeout(&pattern(0, 500), MOMENT), Err(Error::TimedOut));
         let make_room = || assert!(next(&mut owner) == pattern(0, 500));
         woken_by(make_room, || producer.enqueue_timeout(&pattern(count, 500), PATIENCE)).unwrap();
         (1..=count).for_each(|seed| assert!(next(&mut owner) == pattern(seed, 500)));
-        assert_is!(owner.try_dequeue(), Err(Error::Empty));
+        assert_matches!(owner.try_dequeue(), Err(Error::Empty));
     });
 }
 
@@ -87,7 +88,7 @@ fn a_peek_and_a_short_buffer_leave_the_item_queued() {
             assert_eq!([(); 2].map(|()| owner.peek(PATIENCE).unwrap()), [Some(len); 2]);
             let (mut front, mut back) = ([0; 4], vec![0xff; len]);
             let short = owner.dequeue_into(&mut [&mut front, &mut back[..len - 5]], None, PATIENCE);
-            assert_is!(short, Err(Error::ShortBuffer(needed)) if needed == len);
+            assert_matches!(short, Err(Error::ShortBuffer(needed)) if needed == len);
             let taken = owner.dequeue_into(&mut [&mut [], &mut front, &mut back], None, PATIENCE);
             assert_eq!(taken.unwrap(), Some(len));
             assert!([&front[..], &back].concat() == [item, vec![0xff; 4]].concat());
@@ -135,6 +136,6 @@ fn closing_the_owner_wakes_a_producer_that_waits_for_room() {
     on_each_queue(|open| {
         let (owner, mut producer) = open();
         let refusal = || (0..).find_map(|_| producer.push_timeout(&[0; 500], PATIENCE).err());
-        assert_is!(woken_by(|| owner.close().unwrap(), refusal), Some(Error::Closed));
+        assert_matches!(woken_by(|| owner.close().unwrap(), refusal), Some(Error::Closed));
     });
 }

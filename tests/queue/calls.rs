@@ -1,10 +1,11 @@
 //! The forms of enqueueing and dequeueing, sizes, and back-pressure.
 
+use std::assert_matches;
+
 use wharfage::queue::{Error, MAX_ITEM};
 use wharfage::urma::Device;
 use wharfage::{QueChan, Wait};
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -26,7 +27,7 @@ fn a_full_queue_takes_nothing_until_one_dequeue_makes_room_for_one() {
                 producer.try_push(&pattern(count + 3, len)).is_ok()
             });
             (4..count + 4).for_each(|seed| expect(&mut owner, seed, len));
-            assert_is!(owner.try_dequeue(), Err(Error::Empty));
+            assert_matches!(owner.try_dequeue(), Err(Error::Empty));
         }
     });
 }
@@ -37,12 +38,12 @@ fn a_queue_holds_what_its_options_say() {
     for (len, count) in [(0, (CAPACITY - 16) / 8), (49, (CAPACITY - 16) / 64), (LARGE, 16)] {
         let (_owner, mut producer) = queue(&Device::software());
         assert_eq!(fill(&mut producer, len), count as u64);
-        assert_is!(producer.try_push(&pattern(0, len)), Err(Error::Full));
+        assert_matches!(producer.try_push(&pattern(0, len)), Err(Error::Full));
         promptly(|| producer.finish(PATIENCE)).unwrap();
     }
     let (_owner, mut producer) = queue(&Device::software());
     producer.reserve(40 << 20, Wait::No).unwrap().commit().unwrap();
-    assert_is!(producer.reserve(40 << 20, MOMENT), Err(Error::TimedOut));
+    assert_matches!(producer.reserve(40 << 20, MOMENT), Err(Error::TimedOut));
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn a_slot_enqueues_only_what_is_committed() {
         }
         producer.reserve(LARGE, PATIENCE).unwrap().fill(1);
         producer.close().unwrap();
-        assert_is!(take(&mut owner), Ok(None));
+        assert_matches!(take(&mut owner), Ok(None));
     });
 }
 
@@ -82,7 +83,7 @@ fn a_batch_leaves_when_committed_or_dropped_and_is_taken_in_bounded_parts() {
         for commits in [true, false] {
             let mut batch = producer.batch().unwrap();
             (0..10).for_each(|byte| batch.push(&[byte]).unwrap());
-            assert_is!(owner.try_dequeue(), Err(Error::Empty));
+            assert_matches!(owner.try_dequeue(), Err(Error::Empty));
             if commits {
                 batch.commit().unwrap()
             } else {
@@ -117,7 +118,7 @@ fn the_longest_frame_from_every_offset_near_the_end_of_the_ring() {
         put(&mut producer, &pattern(*position as u64, len));
         expect(&mut owner, *position as u64, len);
         // What an earlier lap left there is no frame.
-        assert_is!(owner.try_dequeue(), Err(Error::Empty));
+        assert_matches!(owner.try_dequeue(), Err(Error::Empty));
         *position += 8 + len;
     };
     for start in (CAPACITY * 3 / 4 - 32..CAPACITY).step_by(8) {
@@ -136,7 +137,7 @@ fn an_item_of_one_gibibyte_passes_and_one_byte_more_is_refused() {
     let mut producer = attach(&device(), owner.address());
     assert_eq!(MAX_ITEM, 1 << 30);
     for len in [MAX_ITEM + 1, usize::MAX] {
-        assert_is!(producer.reserve(len, Wait::No), Err(Error::TooLarge(it)) if it == len);
+        assert_matches!(producer.reserve(len, Wait::No), Err(Error::TooLarge(it)) if it == len);
     }
     let marks = || (0..MAX_ITEM - 8).step_by(65_521).chain([MAX_ITEM - 8]);
     let mut slot = producer.reserve(MAX_ITEM, Wait::No).unwrap();

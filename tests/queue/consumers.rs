@@ -1,9 +1,10 @@
 //! Consumers that attach: sharing, acknowledging, and going away.
 
+use std::assert_matches;
+
 use wharfage::queue::Error;
 use wharfage::{QueChan, Wait};
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -16,7 +17,7 @@ fn a_stream_passes_from_a_producer_to_a_consumer_while_the_owner_makes_no_call()
             scope.spawn(move || stream.produce(&mut producer));
             Stream::consume(&[stream], &mut consumer);
         });
-        assert_is!(take(&mut consumer), Ok(None));
+        assert_matches!(take(&mut consumer), Ok(None));
     });
 }
 
@@ -69,11 +70,11 @@ fn what_a_killed_consumer_had_not_acknowledged_comes_again_marked() {
         peer.line.send(owner.address().as_bytes());
         peer.line.receive();
         // The stream cannot end while the item may come back.
-        assert_is!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
+        assert_matches!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
         let item = woken_by(|| peer.kill(), || owner.dequeue_timeout(PATIENCE)).unwrap().unwrap();
         assert!(item.is_redelivered() && *item == pattern(1, len) && item.context() == b"context");
         drop(item);
-        assert_is!(take(&mut owner), Ok(None));
+        assert_matches!(take(&mut owner), Ok(None));
         assert_eq!((owner.stats().redelivered, owner.stats().peers_lost), (1, 1));
     }
 }
@@ -98,7 +99,7 @@ fn the_last_acknowledgement_ends_the_stream_for_those_who_wait() {
     put(&mut producer, b"item");
     producer.close().unwrap();
     assert_eq!(other.peek(PATIENCE).unwrap(), Some(4));
-    assert_is!(woken_by(|| drop(take(&mut other)), || take(&mut owner)), Ok(None));
+    assert_matches!(woken_by(|| drop(take(&mut other)), || take(&mut owner)), Ok(None));
 }
 
 #[test]
@@ -109,7 +110,7 @@ fn an_item_that_the_owner_holds_keeps_its_bytes_and_holds_up_no_consumer() {
     let item = owner.dequeue_timeout(PATIENCE).unwrap().unwrap();
     let (mut other, count) = (consumer(&device(), &address, 1), fill(&mut producer, 500));
     (0..count).for_each(|seed| expect(&mut other, seed, 500));
-    assert_is!(producer.push_timeout(&[0; 500], MOMENT), Err(Error::TimedOut));
+    assert_matches!(producer.push_timeout(&[0; 500], MOMENT), Err(Error::TimedOut));
     assert_eq!(*item, pattern(99, 500));
     drop(item);
     put(&mut producer, &pattern(7, 500));
@@ -121,7 +122,7 @@ fn an_item_that_the_owner_holds_keeps_its_bytes_and_holds_up_no_consumer() {
 fn a_consumer_whose_wait_has_run_out_is_left_no_item() {
     let (mut owner, mut producer) = queue(&device());
     let mut idle = consumer(&device(), owner.address(), 8);
-    assert_is!(idle.dequeue_timeout(MOMENT), Err(Error::TimedOut));
+    assert_matches!(idle.dequeue_timeout(MOMENT), Err(Error::TimedOut));
     eventually("the owner answers", || matches!(idle.try_dequeue(), Err(Error::Empty)));
     producer.enqueue(&pattern(0, 9)).unwrap();
     std::thread::sleep(MOMENT);
@@ -133,8 +134,8 @@ fn a_consumer_hears_of_a_lost_producer_and_of_a_closed_or_dead_owner() {
     let mut peer = owner_process(|_owner, line| drop(line.receive()));
     let mut orphan = consumer(&device(), &peer.line.receive_text(), 1);
     peer.stop();
-    assert_is!(promptly(|| orphan.dequeue_timeout(MOMENT)), Err(Error::TimedOut));
-    assert_is!(woken_by(|| peer.kill(), || take(&mut orphan)), Err(Error::PeerLost));
+    assert_matches!(promptly(|| orphan.dequeue_timeout(MOMENT)), Err(Error::TimedOut));
+    assert_matches!(woken_by(|| peer.kill(), || take(&mut orphan)), Err(Error::PeerLost));
 
     let owner = listen(&device().open().unwrap(), 2);
     let (doomed, mut other) =
@@ -144,8 +145,8 @@ fn a_consumer_hears_of_a_lost_producer_and_of_a_closed_or_dead_owner() {
         std::panic::resume_unwind(Box::new(()))
     };
     assert!(std::thread::spawn(unwind).join().is_err());
-    assert_is!(take(&mut other), Err(Error::ProducerLost));
-    assert_is!(woken_by(|| owner.close().unwrap(), || take(&mut other)), Err(Error::Closed));
+    assert_matches!(take(&mut other), Err(Error::ProducerLost));
+    assert_matches!(woken_by(|| owner.close().unwrap(), || take(&mut other)), Err(Error::Closed));
 }
 
 #[test]
@@ -155,11 +156,11 @@ fn a_handle_to_a_queue_that_was_created_again_is_refused() {
         let (address, context) = (old.address().to_owned(), device().open().unwrap());
         let mut other = consumer(&device(), &address, 1);
         drop(old);
-        assert_is!(producer.try_dequeue(), Err(Error::Closed));
+        assert_matches!(producer.try_dequeue(), Err(Error::Closed));
         let mut new = QueChan::listen(&context, &address).unwrap();
-        assert_is!(producer.try_dequeue(), Err(Error::Refused(why)) if why.contains("created again"));
-        assert_is!(other.enqueue(b"stale"), Err(Error::Refused(_)));
-        assert_is!(producer.enqueue(b"stale"), Err(Error::Closed));
-        assert_is!(new.peek(Wait::No), Err(Error::Empty));
+        assert_matches!(producer.try_dequeue(), Err(Error::Refused(why)) if why.contains("created again"));
+        assert_matches!(other.enqueue(b"stale"), Err(Error::Refused(_)));
+        assert_matches!(producer.enqueue(b"stale"), Err(Error::Closed));
+        assert_matches!(new.peek(Wait::No), Err(Error::Empty));
     });
 }

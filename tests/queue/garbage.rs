@@ -1,5 +1,6 @@
 //! Garbage on a control socket or in a lane costs that connection only.
 
+use std::assert_matches;
 use std::io::Write;
 use std::os::fd::OwnedFd;
 
@@ -9,7 +10,6 @@ use rustix::net::{
 use wharfage::QueChan;
 use wharfage::queue::Error;
 
-use crate::assert_is;
 use crate::hosts::context;
 use crate::support::*;
 use crate::traffic::*;
@@ -55,7 +55,7 @@ fn garbage_and_idle_connections_on_the_local_socket() {
         expect(&mut owner, 1, 9);
         put(&mut producer, &pattern(2, 9));
         expect(&mut owner, 2, 9);
-        assert_is!(owner.try_dequeue(), Err(Error::Empty));
+        assert_matches!(owner.try_dequeue(), Err(Error::Empty));
         drop(idle);
         before.assert_restored();
     });
@@ -77,7 +77,7 @@ fn garbage_by_tcp_from_a_peer_that_has_proved_the_key() {
             &[[vec![0; 9], vec![0xff; 300]][seed as usize % 2].clone(), pattern(seed, 60_000)]
                 .concat()[seed as usize / 2 * 9..],
         );
-        assert_is!(take(&mut owner), Err(Error::ProducerLost));
+        assert_matches!(take(&mut owner), Err(Error::ProducerLost));
         put(&mut bystander, &pattern(seed, 9));
         expect(&mut owner, seed, 9);
     }
@@ -100,7 +100,7 @@ fn garbage_in_a_lane() {
         let garbage = [&word.to_ne_bytes()[..], &pattern(seed, 2000)].concat();
         // SAFETY: the item was the first of its lane, which is longer than this, and still mapped.
         unsafe { next_frame.copy_from(garbage.as_ptr(), garbage.len()) };
-        assert_is!(take(&mut owner), Err(Error::ProducerLost));
+        assert_matches!(take(&mut owner), Err(Error::ProducerLost));
         put(&mut bystander, &pattern(seed, 9));
         expect(&mut owner, seed, 9);
     }

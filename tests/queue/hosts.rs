@@ -1,12 +1,12 @@
 //! The control socket by TCP: keys, shared ports, and silence.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use wharfage::queue::{AttachOptions, Error, QueueOptions};
 use wharfage::urma::{Context, Device};
 use wharfage::{Pollable, QueChan, Wait};
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -25,18 +25,18 @@ fn queues_share_a_port_and_are_told_apart_by_name() {
     let (here, there) = (context(&key), context(&key));
     let mut first = QueChan::listen(&here, "127.0.0.1:0/first").unwrap();
     let (taken, address) = (first.address().to_owned(), first.address().replace("first", "second"));
-    assert_is!(QueChan::listen(&here, &taken), Err(Error::NameTaken(_)));
-    assert_is!(QueChan::listen(&there, &address), Err(Error::Unreachable(_)));
+    assert_matches!(QueChan::listen(&here, &taken), Err(Error::NameTaken(_)));
+    assert_matches!(QueChan::listen(&there, &address), Err(Error::Unreachable(_)));
     for wait in [Wait::No, Wait::For(MOMENT * 10)] {
-        assert_is!(QueChan::attach(&there, &address, wait), Err(Error::NotFound(it)) if it == address);
+        assert_matches!(QueChan::attach(&there, &address, wait), Err(Error::NotFound(it)) if it == address);
     }
     let mut second = None;
     let listen = || second = Some(QueChan::listen(&here, &address).unwrap());
     let mut producer = woken_by(listen, || QueChan::attach(&there, &address, PATIENCE)).unwrap();
     producer.enqueue(&pattern(1, LARGE)).unwrap();
-    assert_is!(first.try_dequeue(), Err(Error::Empty));
+    assert_matches!(first.try_dequeue(), Err(Error::Empty));
     drop(first);
-    assert_is!(QueChan::attach(&there, &taken, Wait::No), Err(Error::NotFound(_)));
+    assert_matches!(QueChan::attach(&there, &taken, Wait::No), Err(Error::NotFound(_)));
     expect(second.as_mut().unwrap(), 1, LARGE);
 }
 
@@ -44,14 +44,14 @@ fn queues_share_a_port_and_are_told_apart_by_name() {
 fn another_key_or_no_network_is_a_clear_error() {
     let mut owner = QueChan::listen(&context(&random_key()), "127.0.0.1:0/keyed").unwrap();
     let stranger = promptly(|| QueChan::attach(&context(&random_key()), owner.address(), PATIENCE));
-    assert_is!(stranger, Err(Error::Unreachable(why)) if why.to_string().contains("another key"));
+    assert_matches!(stranger, Err(Error::Unreachable(why)) if why.to_string().contains("another key"));
     assert_eq!(owner.stats().producers, 0);
     let offline = Device::software().open_on(None).unwrap();
     for result in [
         QueChan::listen(&offline, "127.0.0.1:0/x"),
         QueChan::attach(&offline, owner.address(), PATIENCE),
     ] {
-        assert_is!(result, Err(Error::Invalid(why)) if why.contains("WHARFAGE_KEY"));
+        assert_matches!(result, Err(Error::Invalid(why)) if why.contains("WHARFAGE_KEY"));
     }
 }
 
@@ -66,9 +66,9 @@ fn heartbeats_keep_an_idle_link_and_silence_ends_it_at_both_ends() {
         (Relay::to(owner.address()), AttachOptions::default().peer_timeout(timeout));
     let mut producer =
         QueChan::attach_with(&context(&key), &relay.address, &options, PATIENCE).unwrap();
-    assert_is!(owner.dequeue_timeout(timeout * 5 / 4), Err(Error::TimedOut));
+    assert_matches!(owner.dequeue_timeout(timeout * 5 / 4), Err(Error::TimedOut));
     relay.cut();
-    assert_is!(take(&mut owner), Err(Error::ProducerLost));
+    assert_matches!(take(&mut owner), Err(Error::ProducerLost));
     eventually("the producer notices", || matches!(producer.try_push(b""), Err(Error::PeerLost)));
     put(&mut bystander, &pattern(1, 9));
     expect(&mut owner, 1, 9);
@@ -86,7 +86,7 @@ fn a_consumer_gets_what_landed_before_its_owner_was_lost_and_nothing_after() {
             QueChan::attach_with(&context(&key), &relay.address, &options, PATIENCE).unwrap();
         // Its request then stands between calls.
         consumer.wake_fd().unwrap();
-        assert_is!(consumer.try_dequeue(), Err(Error::Empty));
+        assert_matches!(consumer.try_dequeue(), Err(Error::Empty));
 
         awkward.pause(true);
         producer.push(&pattern(1, 9)).unwrap();
@@ -98,10 +98,10 @@ fn a_consumer_gets_what_landed_before_its_owner_was_lost_and_nothing_after() {
         if !is_late {
             expect(&mut consumer, 1, 9);
         }
-        assert_is!(take(&mut consumer), Err(Error::PeerLost));
+        assert_matches!(take(&mut consumer), Err(Error::PeerLost));
         awkward.land_all();
-        assert_is!(consumer.try_dequeue(), Err(Error::PeerLost));
-        assert_is!(take(&mut consumer), Err(Error::PeerLost));
+        assert_matches!(consumer.try_dequeue(), Err(Error::PeerLost));
+        assert_matches!(take(&mut consumer), Err(Error::PeerLost));
     }
 }
 
@@ -116,7 +116,7 @@ fn an_owner_gets_what_landed_before_its_producer_was_lost_and_nothing_after() {
     producer.push(b"late").unwrap();
     relay.hang_up_on_listener();
     expect(&mut owner, 1, 9);
-    assert_is!(take(&mut owner), Err(Error::ProducerLost));
+    assert_matches!(take(&mut owner), Err(Error::ProducerLost));
     awkward.land_all();
-    assert_is!(owner.try_dequeue(), Ok(None));
+    assert_matches!(owner.try_dequeue(), Ok(None));
 }

@@ -1,10 +1,11 @@
 //! Contexts, slices and owned buffers, and what a failure says of an item.
 
+use std::assert_matches;
+
 use wharfage::queue::{Error, MAX_CONTEXT, MAX_SLICES, Outgoing};
 use wharfage::urma::Device;
 use wharfage::{Part, QueChan, SharedBuffer, Wait};
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -13,17 +14,17 @@ fn the_most_slices_and_the_longest_context_pass_and_one_more_is_refused() {
     let (mut owner, mut producer) = queue(&device());
     let (item, context) = (pattern(1, MAX_SLICES / 2), pattern(2, MAX_CONTEXT + 1));
     let mut slices: Vec<&[u8]> = item.chunks(1).flat_map(|byte| [byte, &[]]).collect();
-    assert_is!(producer.enqueue_vectored(&slices, &context, PATIENCE), Err(Error::Invalid(_)));
+    assert_matches!(producer.enqueue_vectored(&slices, &context, PATIENCE), Err(Error::Invalid(_)));
     producer.enqueue_vectored(&slices, &context[1..], PATIENCE).unwrap();
     slices.push(&[]);
-    assert_is!(producer.enqueue_vectored(&slices, &[], PATIENCE), Err(Error::Invalid(_)));
+    assert_matches!(producer.enqueue_vectored(&slices, &[], PATIENCE), Err(Error::Invalid(_)));
     let (mut room, mut seen) = (vec![0; MAX_SLICES + 1], vec![9]);
     let mut into: Vec<&mut [u8]> = room.chunks_mut(1).collect();
-    assert_is!(owner.dequeue_into(&mut into, None, PATIENCE), Err(Error::Invalid(_)));
+    assert_matches!(owner.dequeue_into(&mut into, None, PATIENCE), Err(Error::Invalid(_)));
     let len =
         owner.dequeue_into(&mut into[..MAX_SLICES], Some(&mut seen), PATIENCE).unwrap().unwrap();
     assert!(room[..len] == item && seen == context[1..]);
-    assert_is!(owner.try_dequeue(), Err(Error::Empty));
+    assert_matches!(owner.try_dequeue(), Err(Error::Empty));
 }
 
 #[test]
@@ -33,8 +34,8 @@ fn an_enqueue_returns_only_once_the_item_has_landed() {
     let mut producer = attach(&awkward.device, owner.address());
     awkward.pause(true);
     let late = producer.enqueue_timeout(b"late", MOMENT);
-    assert_is!(late, Err(Error::Unconfirmed(cause)) if matches!(*cause, Error::TimedOut));
-    assert_is!(owner.try_dequeue(), Err(Error::Empty));
+    assert_matches!(late, Err(Error::Unconfirmed(cause)) if matches!(*cause, Error::TimedOut));
+    assert_matches!(owner.try_dequeue(), Err(Error::Empty));
     woken_by(|| awkward.pause(false), || producer.enqueue(&pattern(0, LARGE))).unwrap();
     awkward.pause(true);
     assert_eq!(&*owner.try_dequeue().unwrap().unwrap(), b"late");
@@ -65,7 +66,7 @@ fn owned_buffers_come_back_in_order_as_they_were() {
             assert!(*receipt.parts[0] == pattern(seed, len));
             receipt.parts[0].fill(0);
         }
-        assert_is!(producer.receipt(PATIENCE), Ok(None));
+        assert_matches!(producer.receipt(PATIENCE), Ok(None));
         (0..).zip(lens).for_each(|(seed, len)| expect(&mut owner, seed, len));
     });
 }
@@ -90,7 +91,7 @@ fn ranges_may_overlap_touch_and_span_parts() {
     }
     let outside =
         producer.submit(Outgoing::new(vec![1; 4]).ranges([0..1, 2..5]), PATIENCE).unwrap_err();
-    assert_is!(outside.error, Error::Invalid(_));
+    assert_matches!(outside.error, Error::Invalid(_));
     assert_eq!(*outside.item.into_parts()[0], [1; 4]);
 }
 
@@ -99,7 +100,7 @@ fn a_full_queue_hands_the_buffer_back_at_once() {
     let (_owner, mut producer) = queue(&device());
     fill(&mut producer, LARGE);
     let rejected = producer.submit(pattern(1, LARGE), Wait::No).unwrap_err();
-    assert_is!(rejected.error, Error::Full);
+    assert_matches!(rejected.error, Error::Full);
     assert!(*rejected.item.into_parts()[0] == pattern(1, LARGE));
 }
 
@@ -117,15 +118,15 @@ fn a_buffer_stays_out_while_a_stopped_owner_may_read_it_and_comes_back_when_that
         producer.submit(part, Wait::No).unwrap();
     }
     producer.receipt(Wait::No).unwrap().unwrap().result.unwrap();
-    assert_is!(producer.receipt(Wait::No), Err(Error::Empty));
-    assert_is!(producer.receipt(MOMENT), Err(Error::TimedOut));
+    assert_matches!(producer.receipt(Wait::No), Err(Error::Empty));
+    assert_matches!(producer.receipt(MOMENT), Err(Error::TimedOut));
     peer.kill();
     for (byte, len) in [(2, LARGE), (3, 2 << 20), (4, 1)] {
         let receipt = promptly(|| producer.receipt(PATIENCE)).unwrap().unwrap();
-        assert_is!(receipt.result, Err(Error::Unconfirmed(cause)) if matches!(*cause, Error::PeerLost));
+        assert_matches!(receipt.result, Err(Error::Unconfirmed(cause)) if matches!(*cause, Error::PeerLost));
         assert!(*receipt.parts[0] == vec![byte; len]);
     }
-    assert_is!(producer.enqueue(b"never sent"), Err(Error::PeerLost));
+    assert_matches!(producer.enqueue(b"never sent"), Err(Error::PeerLost));
 }
 
 #[test]

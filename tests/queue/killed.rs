@@ -1,11 +1,11 @@
 //! `kill -9` of either process is a clear error for the other within a second.
 
+use std::assert_matches;
 use std::time::{Duration, Instant};
 
 use wharfage::QueChan;
 use wharfage::queue::Error;
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -18,7 +18,7 @@ fn assert_loss_is_noticed(peer: Peer, mut call: impl FnMut() -> Result<(), Error
         died = Some(Instant::now());
     };
     let (error, noticed) = woken_by(kill, || ((0..).find_map(|_| call().err()), Instant::now()));
-    assert_is!(error, Some(Error::PeerLost | Error::ProducerLost));
+    assert_matches!(error, Some(Error::PeerLost | Error::ProducerLost));
     let delay = noticed.saturating_duration_since(died.unwrap());
     assert!(delay < Duration::from_secs(1), "it took {delay:?}");
 }
@@ -46,7 +46,7 @@ fn a_killed_producer_is_lost_after_whole_items_only() {
             seed += 1;
             take(&mut owner).map(|item| assert!(item.unwrap() == pattern(seed, len)))
         });
-        assert_is!(take(&mut owner), Ok(None));
+        assert_matches!(take(&mut owner), Ok(None));
     }
 }
 
@@ -64,8 +64,8 @@ fn a_killed_owner_fails_every_call_of_its_producer() {
         let (mut producer, item) = (attach(&device(), &peer.line.receive_text()), pattern(0, len));
         peer.line.send(&[case]);
         assert_loss_is_noticed(peer, || producer.push_timeout(&item, PATIENCE));
-        assert_is!(producer.try_push(b""), Err(Error::PeerLost));
-        assert_is!(promptly(|| producer.close()), Err(Error::PeerLost));
+        assert_matches!(producer.try_push(b""), Err(Error::PeerLost));
+        assert_matches!(promptly(|| producer.close()), Err(Error::PeerLost));
     }
 }
 
@@ -94,7 +94,7 @@ fn flushed_items_outlive_a_killed_producer_and_an_unfetched_one_never_comes_in_p
     peer.kill();
     expect(&mut owner, 0, LARGE);
     expect(&mut owner, 1, 9);
-    assert_is!(take(&mut owner), Err(Error::ProducerLost));
+    assert_matches!(take(&mut owner), Err(Error::ProducerLost));
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn nothing_has_a_file_to_leave_and_a_killed_owners_name_is_free() {
         line.receive();
     });
     let (name, context) = (peer.line.receive_text(), device().open().unwrap());
-    assert_is!(QueChan::listen(&context, &name), Err(Error::NameTaken(_)));
+    assert_matches!(QueChan::listen(&context, &name), Err(Error::NameTaken(_)));
     peer.kill();
     QueChan::listen(&context, &name).unwrap();
 }
@@ -139,5 +139,5 @@ fn a_forked_child_does_not_hide_its_parents_death() {
     let mut owner = owner_for(&mut peer);
     peer.line.receive();
     rustix::process::kill_process(peer.pid(), rustix::process::Signal::KILL).unwrap();
-    assert_is!(take(&mut owner), Err(Error::ProducerLost));
+    assert_matches!(take(&mut owner), Err(Error::ProducerLost));
 }

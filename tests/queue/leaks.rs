@@ -1,10 +1,11 @@
 //! A queue leaves nothing behind, whichever call of the device fails.
 
+use std::assert_matches;
+
 use wharfage::QueChan;
 use wharfage::queue::{Error, QueueOptions};
 use wharfage::urma::Device;
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -30,7 +31,7 @@ fn life(device: &Device) -> Result<(), Error> {
 
 fn sweep(device: &Device) {
     let judge = |_: &str, result: Result<(), Error>| {
-        assert_is!(
+        assert_matches!(
             result,
             Ok(())
                 | Err(Error::Device(_)
@@ -92,11 +93,11 @@ fn an_owner_that_stays_keeps_nothing_of_producers_that_have_gone() {
             expect(&mut owner, 0, LARGE);
             if index % 2 == 0 {
                 peer.kill();
-                assert_is!(take(&mut owner), Err(Error::ProducerLost));
+                assert_matches!(take(&mut owner), Err(Error::ProducerLost));
             } else {
                 peer.line.nudge();
                 peer.finish();
-                assert_is!(owner.try_dequeue(), Err(Error::Empty));
+                assert_matches!(owner.try_dequeue(), Err(Error::Empty));
             }
         }
         before.assert_restored();

@@ -1,5 +1,6 @@
 //! Long, crowded and idle use.
 
+use std::assert_matches;
 use std::collections::HashMap;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,7 +11,6 @@ use rustix::time::{ClockId, clock_gettime};
 use wharfage::QueChan;
 use wharfage::queue::{Error, QueueOptions};
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -39,7 +39,7 @@ fn produce(line: &mut Line) {
         (std::fs::File::options().write(true).open(path).unwrap(), id.parse::<u64>().unwrap());
     let (mut queue, mut item) = (attach(&device(), &address), vec![0; 70_000]);
     item[..8].copy_from_slice(&id.to_le_bytes());
-    for number in 0u64.. {
+    for number in 0..u64::MAX {
         item[8..16].copy_from_slice(&number.to_le_bytes());
         queue.push(&item[..len_of(number)]).unwrap();
         if number % 4096 == 0 {
@@ -69,7 +69,7 @@ fn consume(queue: &mut QueChan, total: &AtomicU64) -> HashMap<u64, Tally> {
         match taken {
             Ok(Some(count)) => _ = total.fetch_add(count as u64, Relaxed),
             Ok(None) => return tallies,
-            other => assert_is!(other, Err(Error::ProducerLost)),
+            other => assert_matches!(other, Err(Error::ProducerLost)),
         }
     }
 }
@@ -189,7 +189,8 @@ fn idle_channels() {
     let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
     std::thread::scope(|scope| {
         for (owner, _) in &mut channels {
-            scope.spawn(move || assert_is!(owner.dequeue_timeout(until), Err(Error::TimedOut)));
+            scope
+                .spawn(move || assert_matches!(owner.dequeue_timeout(until), Err(Error::TimedOut)));
         }
         std::thread::sleep(MOMENT * 20);
         let before = used();

@@ -1,5 +1,6 @@
 //! Seeded scripts of every call, on every kind of end, agree with a plain queue in memory.
 
+use std::assert_matches;
 use std::collections::{HashMap, VecDeque};
 
 use fastrand::Rng;
@@ -7,7 +8,6 @@ use wharfage::queue::{Error, Item, Outgoing};
 use wharfage::urma::{Context, Device};
 use wharfage::{Part, QueChan, SharedBuffer, Wait};
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -48,7 +48,7 @@ impl<'a> Script<'a> {
         while script.queued() > 0 {
             promptly(|| script.dequeue());
         }
-        script.ends.iter_mut().for_each(|end| assert_is!(take(end), Ok(None)));
+        script.ends.iter_mut().for_each(|end| assert_matches!(take(end), Ok(None)));
     }
 
     fn queued(&self) -> usize {
@@ -109,7 +109,7 @@ impl<'a> Script<'a> {
         if is_empty {
             let wait = if self.dice.bool() { Wait::No } else { Wait::For(MOMENT / 30) };
             // An owner that is slow to answer would leave this consumer the next item.
-            assert_is!(end.dequeue_timeout(wait), Err(Error::Empty | Error::TimedOut));
+            assert_matches!(end.dequeue_timeout(wait), Err(Error::Empty | Error::TimedOut));
             return eventually("the owner answers", || {
                 matches!(end.try_dequeue(), Err(Error::Empty))
             });
@@ -117,7 +117,7 @@ impl<'a> Script<'a> {
         let peeked = self.dice.bool().then(|| end.peek(PATIENCE).unwrap().unwrap());
         if let Some(len @ 1..) = peeked {
             let short = end.dequeue_into(&mut [&mut vec![0; len - 1]], None, PATIENCE);
-            assert_is!(short, Err(Error::ShortBuffer(needed)) if needed == len);
+            assert_matches!(short, Err(Error::ShortBuffer(needed)) if needed == len);
         }
         let item = end.dequeue_timeout(PATIENCE).unwrap().unwrap();
         assert!(peeked.is_none_or(|len| len == item.len()));

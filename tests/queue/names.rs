@@ -1,12 +1,12 @@
 //! Listening and attaching.
 
+use std::assert_matches;
 use std::time::Instant;
 
 use wharfage::queue::{Error, QueueOptions};
 use wharfage::urma::Context;
 use wharfage::{QueChan, Wait};
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -16,10 +16,10 @@ fn a_name_is_taken_for_as_long_as_its_owner_lives() {
     alone(|| {
         let (context, name) = (Context::open().unwrap(), unique_name());
         let owner = QueChan::listen(&context, &name).unwrap();
-        assert_is!(QueChan::listen(&context, &name), Err(Error::NameTaken(it)) if it == name);
+        assert_matches!(QueChan::listen(&context, &name), Err(Error::NameTaken(it)) if it == name);
         let _producer = attach(&device(), &name);
         drop(owner);
-        assert_is!(QueChan::attach(&context, &name, Wait::No), Err(Error::NotFound(_)));
+        assert_matches!(QueChan::attach(&context, &name, Wait::No), Err(Error::NotFound(_)));
         assert_eq!(QueChan::listen(&context, &name).unwrap().address(), name);
     });
 }
@@ -29,7 +29,7 @@ fn an_unknown_name_is_reported_once_the_wait_is_over() {
     let (context, name, start) = (Context::open().unwrap(), unique_name(), Instant::now());
     for wait in [Wait::No, Wait::For(MOMENT)] {
         let result = promptly(|| QueChan::attach(&context, &name, wait));
-        assert_is!(result, Err(Error::NotFound(it)) if it == name);
+        assert_matches!(result, Err(Error::NotFound(it)) if it == name);
     }
     assert!(start.elapsed() >= MOMENT);
 }
@@ -47,12 +47,15 @@ fn a_producer_can_wait_for_its_owner_to_appear() {
 fn bad_names_and_capacities_are_refused_at_once() {
     let context = Context::open().unwrap();
     for name in ["", "a/b", &"x".repeat(65)] {
-        assert_is!(QueChan::listen(&context, name), Err(Error::BadName(_)));
-        assert_is!(promptly(|| QueChan::attach(&context, name, PATIENCE)), Err(Error::BadName(_)));
+        assert_matches!(QueChan::listen(&context, name), Err(Error::BadName(_)));
+        assert_matches!(
+            promptly(|| QueChan::attach(&context, name, PATIENCE)),
+            Err(Error::BadName(_))
+        );
     }
     for capacity in [0, 4095, (1 << 30) + 1, usize::MAX] {
         let options = QueueOptions::default().capacity(capacity);
-        assert_is!(
+        assert_matches!(
             QueChan::listen_with(&context, &unique_name(), &options),
             Err(Error::Invalid(_))
         );

@@ -1,12 +1,12 @@
 //! Counters, depth, timings and the warning about slow calls.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::time::Duration;
 
 use wharfage::queue::Error;
 use wharfage::urma::Device;
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -30,7 +30,7 @@ fn both_ends_count_and_the_owner_knows_the_depth() {
     let [owner_stats, sent, taken] = [&mut owner, &mut producer, &mut other].map(|end| end.stats());
     assert_eq!((owner_stats.dequeued, owner_stats.forwarded, owner_stats.producers), (1, 1, 1));
     assert_eq!((sent.enqueued, sent.full, taken.dequeued), (4 + count, 1, 1));
-    assert_is!(producer.depth(), Err(Error::Invalid(_)));
+    assert_matches!(producer.depth(), Err(Error::Invalid(_)));
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn slow_enqueues_give_one_warning() {
         assert_eq!(warnings(), 0);
         producer.warn_if_slower_than(MOMENT / 2);
         (0..3).for_each(|_| {
-            assert_is!(producer.push_timeout(&[0; 500], MOMENT), Err(Error::TimedOut))
+            assert_matches!(producer.push_timeout(&[0; 500], MOMENT), Err(Error::TimedOut))
         });
         assert_eq!(warnings(), 1);
     });

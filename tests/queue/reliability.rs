@@ -1,6 +1,7 @@
 //! Nothing is lost or reordered, whoever is away and whatever the device does.
 
-use crate::assert_is;
+use std::assert_matches;
+
 use crate::support::*;
 use crate::traffic::*;
 
@@ -36,7 +37,7 @@ fn a_mixed_stream_from_another_process() {
     let mut peer = producer_process(|mut producer, _| stream.produce(&mut producer));
     let mut owner = owner_for(&mut peer);
     Stream::consume(&[stream], &mut owner);
-    assert_is!(take(&mut owner), Ok(None));
+    assert_matches!(take(&mut owner), Ok(None));
     peer.finish();
 }
 
@@ -69,7 +70,7 @@ fn a_producer_comes_and_goes_while_the_owner_makes_no_call() {
         promptly(|| producer.finish(PATIENCE)).unwrap();
         drop(producer);
         (0..).zip(lens).for_each(|(seed, len)| expect(&mut owner, seed, len));
-        assert_is!(take(&mut owner), Ok(None));
+        assert_matches!(take(&mut owner), Ok(None));
     });
 }
 
@@ -82,7 +83,7 @@ fn items_outlive_a_process_that_exits_before_the_owner_makes_a_call() {
     let mut owner = owner_for(&mut peer);
     peer.finish();
     (0..).zip(MIXED).for_each(|(seed, len)| expect(&mut owner, seed, len));
-    assert_is!(take(&mut owner), Ok(None));
+    assert_matches!(take(&mut owner), Ok(None));
 }
 
 #[test]

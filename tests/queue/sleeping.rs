@@ -1,11 +1,11 @@
 //! Waiting ends do sleep, and no wake-up is lost.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use wharfage::queue::Error;
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -56,7 +56,7 @@ fn an_item_that_arrives_at_any_step_of_falling_asleep_is_not_slept_through() {
             let mut owner = listen(&ledger.open(), 1);
             let mut producer = attach(&wharfage::urma::Device::software(), owner.address());
             if has_slept {
-                assert_is!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
+                assert_matches!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
             }
             // Closing the producer would wake the owner, so it is handed back instead.
             let (hand_back, _kept) = std::sync::mpsc::channel();
@@ -97,8 +97,8 @@ fn an_empty_queue_and_a_full_one_keep_no_core_busy() {
         fill(&mut full, 56);
         let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
         let (before, wait) = (used(), MOMENT * 10);
-        assert_is!(empty.dequeue_timeout(wait), Err(Error::TimedOut));
-        assert_is!(full.push_timeout(&[0; 56], wait), Err(Error::TimedOut));
+        assert_matches!(empty.dequeue_timeout(wait), Err(Error::TimedOut));
+        assert_matches!(full.push_timeout(&[0; 56], wait), Err(Error::TimedOut));
         assert!(used() - before < wait / 5, "{:?}", used() - before);
     });
 }

@@ -1,9 +1,10 @@
 //! Deadlines hold while the other process is stopped by SIGSTOP, and the queue goes on after it.
 
+use std::assert_matches;
+
 use wharfage::queue::Error;
 use wharfage::{QueChan, Wait};
 
-use crate::assert_is;
 use crate::support::*;
 use crate::traffic::*;
 
@@ -12,7 +13,7 @@ fn owner_of_items(len: usize) -> (Peer, String) {
     let mut peer = owner_process(|mut owner, line| {
         let count = line.receive_text().parse().unwrap();
         (0..count).for_each(|seed| expect(&mut owner, seed, len));
-        assert_is!(take(&mut owner), Ok(None));
+        assert_matches!(take(&mut owner), Ok(None));
     });
     let name = peer.line.receive_text();
     (peer, name)
@@ -23,10 +24,10 @@ fn enqueue_to_a_stopped_owner(len: usize) {
     let mut producer = attach(&device(), &name);
     peer.stop();
     let count = promptly(|| fill(&mut producer, len));
-    assert_is!(promptly(|| producer.try_push(&pattern(0, len))), Err(Error::Full));
+    assert_matches!(promptly(|| producer.try_push(&pattern(0, len))), Err(Error::Full));
     // Only the owner can fetch a large item.
     for result in promptly(|| [producer.flush(MOMENT), producer.finish(MOMENT)]) {
-        assert_is!(result, Err(Error::TimedOut) | Ok(()) if result.is_err() || len != LARGE);
+        assert_matches!(result, Err(Error::TimedOut) | Ok(()) if result.is_err() || len != LARGE);
     }
     peer.resume();
     promptly(|| producer.finish(PATIENCE)).unwrap();
@@ -50,7 +51,7 @@ fn attaching_to_a_stopped_owner_times_out_and_counts_as_no_producer() {
     let context = device().open().unwrap();
     peer.stop();
     for wait in [Wait::For(MOMENT), Wait::No] {
-        assert_is!(promptly(|| QueChan::attach(&context, &name, wait)), Err(Error::TimedOut));
+        assert_matches!(promptly(|| QueChan::attach(&context, &name, wait)), Err(Error::TimedOut));
     }
     peer.resume();
     peer.line.send(b"1");
@@ -68,8 +69,8 @@ fn closing_and_dropping_give_up_on_a_stopped_owner() {
     let [closed, dropped, mut finished] = producers;
     std::thread::scope(|scope| {
         scope.spawn(|| promptly(|| drop(dropped)));
-        scope.spawn(|| assert_is!(promptly(|| closed.close()), Err(Error::TimedOut)));
-        assert_is!(finished.finish(Wait::No), Err(Error::TimedOut));
+        scope.spawn(|| assert_matches!(promptly(|| closed.close()), Err(Error::TimedOut)));
+        assert_matches!(finished.finish(Wait::No), Err(Error::TimedOut));
         // Less than the five seconds that an unfinished producer is given.
         let start = std::time::Instant::now();
         drop(finished);
@@ -94,8 +95,8 @@ fn dequeueing_from_a_stopped_producer() {
         peer.stop();
         // Whether a device can read a stopped process's memory is its own affair.
         let early = promptly(|| owner.dequeue_timeout(MOMENT).map(|item| item.unwrap().to_vec()));
-        assert_is!(promptly(|| owner.dequeue_timeout(MOMENT)), Err(Error::TimedOut));
-        assert_is!(promptly(|| owner.try_dequeue()), Err(Error::Empty));
+        assert_matches!(promptly(|| owner.dequeue_timeout(MOMENT)), Err(Error::TimedOut));
+        assert_matches!(promptly(|| owner.try_dequeue()), Err(Error::Empty));
         peer.resume();
         match early {
             Err(Error::TimedOut) => expect(&mut owner, seed, len),
@@ -105,7 +106,7 @@ fn dequeueing_from_a_stopped_producer() {
     }
     peer.line.receive();
     peer.line.nudge();
-    assert_is!(take(&mut owner), Ok(None));
+    assert_matches!(take(&mut owner), Ok(None));
     peer.finish();
 }
 
@@ -116,7 +117,7 @@ fn an_owner_closes_in_the_middle_of_fetching_from_a_stopped_producer() {
         put(&mut producer, &pattern(1, LARGE * 9));
         line.nudge();
         line.receive();
-        assert_is!(promptly(|| producer.close()), Err(Error::Closed));
+        assert_matches!(promptly(|| producer.close()), Err(Error::Closed));
     });
     let mut owner = owner_for(&mut peer);
     peer.line.receive();

@@ -1,5 +1,6 @@
 //! Queues to test, and streams of items that both ends can work out.
 
+use std::assert_matches;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use fastrand::Rng;
@@ -7,7 +8,6 @@ use wharfage::QueChan;
 use wharfage::queue::{AttachOptions, Error, QueueOptions};
 use wharfage::urma::{Context, Device};
 
-use crate::assert_is;
 use crate::support::*;
 
 /// The least, so that lanes wrap and fill often.
@@ -214,7 +214,7 @@ impl Stream {
                 });
             }
             Self::consume(streams, &mut owner);
-            assert_is!(take(&mut owner), Ok(None));
+            assert_matches!(take(&mut owner), Ok(None));
         });
     }
 }

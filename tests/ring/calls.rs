@@ -1,5 +1,6 @@
 //! What each call promises, and its limits.
 
+use std::assert_matches;
 use std::io::{BufRead, ErrorKind, Read, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,7 +10,7 @@ use wharfage::ring::*;
 use crate::counting::ALLOCATIONS;
 use crate::support::*;
 use crate::traffic::{device, unique_name};
-use crate::{assert_is, connect, listen, ring};
+use crate::{connect, listen, ring};
 
 #[test]
 fn a_ring_holds_exactly_its_capacity() {
@@ -27,7 +28,7 @@ fn a_ring_holds_exactly_its_capacity() {
             }
             reader.read_exact(&mut bytes).unwrap();
             assert_eq!(bytes, pattern(seed, capacity));
-            assert_is!(reader.fill(Wait::No), Err(Error::Empty));
+            assert_matches!(reader.fill(Wait::No), Err(Error::Empty));
             // The next lap starts one byte on, and so wraps.
             writer.set_wait(PATIENCE);
             writer.write_all(b"y").unwrap();
@@ -48,8 +49,11 @@ fn what_is_past_a_limit_is_refused() {
     let context = device().open().unwrap();
     for capacity in [0, MIN_CAPACITY - 1, MAX_CAPACITY + 1] {
         let options = RingOptions::default().capacity(capacity);
-        assert_is!(Reader::listen_with(&context, &unique_name(), &options), Err(Error::Invalid(_)));
-        assert_is!(
+        assert_matches!(
+            Reader::listen_with(&context, &unique_name(), &options),
+            Err(Error::Invalid(_))
+        );
+        assert_matches!(
             Collector::listen_with(&context, &unique_name(), &options),
             Err(Error::Invalid(_))
         );
@@ -58,7 +62,7 @@ fn what_is_past_a_limit_is_refused() {
     let labelled = |len| {
         WriterOptions::default().when_full(WhenFull::Drop).label("é".repeat(64) + &"x".repeat(len))
     };
-    assert_is!(
+    assert_matches!(
         Writer::connect_with(&context, reader.address(), &labelled(1), PATIENCE),
         Err(Error::Invalid(_))
     );
@@ -69,7 +73,7 @@ fn what_is_past_a_limit_is_refused() {
     assert_eq!(reader.fill(PATIENCE).unwrap(), [2; 2048]);
     assert_eq!((reader.label(), reader.lost()), (&*"é".repeat(64), Loss::default()));
     let (_reader, mut writer) = ring(&device(), 4096, WhenFull::Block);
-    assert_is!(writer.write_with(4097, |_| unreachable!()), Err(Error::Invalid(_)));
+    assert_matches!(writer.write_with(4097, |_| unreachable!()), Err(Error::Invalid(_)));
 }
 
 #[test]
@@ -77,11 +81,14 @@ fn a_reader_takes_one_writer() {
     let (mut reader, mut writer) = ring(&device(), 4096, WhenFull::Block);
     let context = device().open().unwrap();
     for _ in 0..2 {
-        assert_is!(Writer::connect(&context, reader.address(), PATIENCE), Err(Error::Refused(_)));
+        assert_matches!(
+            Writer::connect(&context, reader.address(), PATIENCE),
+            Err(Error::Refused(_))
+        );
         writer.write_all(b"mine").unwrap();
         assert_eq!(reader.read(&mut [0; 8]).unwrap(), 4);
     }
-    assert_is!(Writer::connect(&context, "no such ring", Wait::No), Err(Error::NotFound(_)));
+    assert_matches!(Writer::connect(&context, "no such ring", Wait::No), Err(Error::NotFound(_)));
 }
 
 #[test]

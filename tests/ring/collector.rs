@@ -1,14 +1,15 @@
 //! One thread and hundreds of rings.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read, Write};
 
 use wharfage::Wait;
 use wharfage::ring::*;
 
+use crate::connect;
 use crate::support::*;
 use crate::traffic::{device, unique_name};
-use crate::{assert_is, connect};
 
 fn collector() -> Collector {
     let options = RingOptions::default().capacity(4096);
@@ -19,7 +20,7 @@ fn collector() -> Collector {
 fn gather(collector: &mut Collector) -> BTreeMap<u64, Vec<u8>> {
     let drain = |ring: &mut Reader| {
         let mut bytes = Vec::new();
-        assert_is!(
+        assert_matches!(
             ring.read_to_end(&mut bytes).map_err(|it| it.kind()),
             Ok(_) | Err(ErrorKind::WouldBlock)
         );
@@ -39,8 +40,8 @@ fn it_learns_which_of_hundreds_are_ready() {
             let (mut collector, context) = (collector(), device().open().unwrap());
             let mut writers: Vec<_> =
                 (0..200).map(|_| connect(&context, collector.address(), WhenFull::Block)).collect();
-            assert_is!(collector.ready(Wait::No).map(Iterator::count), Err(Error::Empty));
-            assert_is!(collector.ready(MOMENT).map(Iterator::count), Err(Error::TimedOut));
+            assert_matches!(collector.ready(Wait::No).map(Iterator::count), Err(Error::Empty));
+            assert_matches!(collector.ready(MOMENT).map(Iterator::count), Err(Error::TimedOut));
             let mut dice = fastrand::Rng::with_seed(1);
             for round in 0..10 {
                 let id = dice.usize(..200);
@@ -66,7 +67,7 @@ fn it_learns_which_of_hundreds_are_ready() {
             while collector.rings().any(|ring| ring.fill(Wait::No).is_err()) {
                 assert!(gather(&mut collector).values().all(Vec::is_empty));
             }
-            assert_is!(collector.ready(Wait::No).map(Iterator::count), Err(Error::Empty));
+            assert_matches!(collector.ready(Wait::No).map(Iterator::count), Err(Error::Empty));
             assert_eq!(collector.rings().len(), 0);
         });
     });
@@ -95,7 +96,7 @@ fn a_dead_writer_or_a_removed_ring_disturbs_no_other() {
         |ring: &mut Reader| (ring.label().to_owned(), ring.fill(Wait::No).map(<[u8]>::len));
     let reports: Vec<_> =
         woken_by(|| peer.kill(), || collector.ready(PATIENCE).unwrap().map(report).collect());
-    assert_is!(&reports[..], [(label, Err(Error::PeerLost))] if label == "doomed");
+    assert_matches!(&reports[..], [(label, Err(Error::PeerLost))] if label == "doomed");
     assert!(collector.remove(RingId(1)) && !collector.remove(RingId(1)));
     eventually("its writer is told", || {
         removed.write(b"x").is_err_and(|it| it.kind() == ErrorKind::BrokenPipe)

@@ -1,5 +1,6 @@
 //! Closing, dying, and garbage.
 
+use std::assert_matches;
 use std::io::{ErrorKind, Read, Write};
 
 use wharfage::Wait;
@@ -7,7 +8,7 @@ use wharfage::ring::*;
 
 use crate::support::*;
 use crate::traffic::device;
-use crate::{assert_is, connect, listen, ring};
+use crate::{connect, listen, ring};
 
 #[test]
 fn all_that_was_written_outlives_the_writer_s_process() {
@@ -41,10 +42,10 @@ fn a_killed_writer_is_an_error_after_its_last_whole_write() {
             reader.read_exact(&mut bytes).unwrap();
             peer.kill();
             let error = promptly(|| reader.read_to_end(&mut bytes)).unwrap_err();
-            assert_is!(error.downcast::<Error>(), Ok(Error::PeerLost));
+            assert_matches!(error.downcast::<Error>(), Ok(Error::PeerLost));
             let is_whole = |(number, record): (usize, &[u8])| record == [number as u8; RECORD];
             assert!(bytes.chunks(RECORD).enumerate().all(is_whole));
-            assert_is!(reader.fill(Wait::No), Err(Error::PeerLost));
+            assert_matches!(reader.fill(Wait::No), Err(Error::PeerLost));
         }
     });
 }
@@ -62,9 +63,9 @@ fn a_write_that_lands_after_its_writer_was_lost_is_not_read() {
     relay.hang_up_on_listener();
     assert_eq!(reader.fill(PATIENCE).unwrap(), b"early");
     reader.consume(5);
-    assert_is!(reader.fill(PATIENCE), Err(Error::PeerLost));
+    assert_matches!(reader.fill(PATIENCE), Err(Error::PeerLost));
     awkward.land_all();
-    assert_is!(reader.fill(Wait::No), Err(Error::PeerLost));
+    assert_matches!(reader.fill(Wait::No), Err(Error::PeerLost));
 }
 
 #[test]
@@ -105,9 +106,9 @@ fn a_position_outside_the_ring_ends_only_that_ring() {
         reader.consume(6);
         // SAFETY: the word is in the ring's segment, which peers write at any time.
         assert_eq!(unsafe { tail.replace(position) }, 6);
-        assert_is!(reader.fill(Wait::No), Err(Error::Protocol(_)));
+        assert_matches!(reader.fill(Wait::No), Err(Error::Protocol(_)));
         writer.write_all(b"more").unwrap();
-        assert_is!(reader.fill(Wait::No), Err(Error::Protocol(_)));
+        assert_matches!(reader.fill(Wait::No), Err(Error::Protocol(_)));
     }
 }
 

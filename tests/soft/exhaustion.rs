@@ -1,10 +1,12 @@
 //! Running out of descriptors or memory while requests are under way.
 
+use std::assert_matches;
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use wharfage::urma::*;
 
+use crate::assert_works;
 use crate::support::*;
-use crate::{assert_is, assert_works};
 
 fn limited<R>(resource: Resource, limit: u64, action: impl FnOnce() -> R) -> R {
     let original = getrlimit(resource);
@@ -39,7 +41,7 @@ fn a_request_that_finds_no_descriptor_fails_and_the_next_works() {
                 assert_eq!(pair.far.received().buffers[0][..], *b"first");
                 assert_works(&mut pair);
             }
-            assert_is!(failures, 1..6);
+            assert_matches!(failures, 1..6);
         });
     });
 }
@@ -126,7 +128,7 @@ fn too_many_descriptors_in_flight_only_delay() {
                 .map(|_| near.context.import_segment(&far.segment.descriptor()).unwrap())
                 .collect();
             near.jetty.post(Request::write(&target, b"x", &imports[99], 0)).unwrap();
-            assert_is!(near.jetty.wait_send(MOMENT), Err(Error::TimedOut));
+            assert_matches!(near.jetty.wait_send(MOMENT), Err(Error::TimedOut));
             drop(unread);
             assert_eq!(near.sent().status, Status::SUCCESS);
         });

@@ -1,12 +1,13 @@
 //! Two network namespaces, joined by a veth pair, stand for two hosts.
 
+use std::assert_matches;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use wharfage::urma::*;
 
 use crate::support::*;
-use crate::{KEY, assert_is, open_on};
+use crate::{KEY, open_on};
 
 fn ip(arguments: &str) {
     assert!(
@@ -77,7 +78,7 @@ fn hosts_talk_until_they_are_cut_off_and_again_afterwards() {
     peer.line.receive();
     let start = Instant::now();
     assert_eq!(there_and_back(&mut jetty, 2), [Status::NO_ANSWER; 2]);
-    assert_is!(start.elapsed(), time if time > Duration::from_secs(3));
+    assert_matches!(start.elapsed(), time if time > Duration::from_secs(3));
 
     peer.line.nudge();
     peer.line.receive();

@@ -1,5 +1,6 @@
 //! Callers that have no business here, and garbage from those that have.
 
+use std::assert_matches;
 use std::io::{Read, Write};
 use std::net::{Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
@@ -8,7 +9,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, Soc
 use wharfage::urma::*;
 
 use crate::support::*;
-use crate::{KEY, assert_is, assert_works, open_on};
+use crate::{KEY, assert_works, open_on};
 
 fn tcp_address(jetty: &Jetty) -> SocketAddr {
     let id = jetty.descriptor().id();
@@ -106,7 +107,7 @@ fn a_port_that_is_taken_is_named_and_a_range_moves_on() {
     assert!(error.contains("cannot listen") && error.contains("in use"), "{error}");
     let second =
         Jetty::new(&open_on(&format!("127.0.0.1:{port}-{}", port.saturating_add(50)), KEY, false));
-    assert_is!(tcp_address(&second.unwrap()).port() - port, 1..=50);
+    assert_matches!(tcp_address(&second.unwrap()).port() - port, 1..=50);
 }
 
 #[test]
@@ -121,7 +122,7 @@ fn garbage_on_the_port_costs_only_its_connection() {
             let _ = stranger.write_all(garbage);
             let mut heard = Vec::new();
             let end = stranger.read_to_end(&mut heard).map_err(|error| error.kind());
-            assert_is!(end, Ok(_) | Err(std::io::ErrorKind::ConnectionReset));
+            assert_matches!(end, Ok(_) | Err(std::io::ErrorKind::ConnectionReset));
             assert!(heard.len() <= 56 || heard[56..] == [0; 32], "a stranger got a proof");
             assert_works(&mut pair);
         }
@@ -201,7 +202,7 @@ fn another_user_is_refused() {
         assert_eq!(unsafe { libc::setuid(65_534) }, 0);
         let descriptor = JettyDescriptor::from_bytes(&line.receive()).unwrap();
         let context = Device::software().open().unwrap();
-        assert_is!(context.import_jetty(&descriptor), Err(Error::Unreachable { .. }));
+        assert_matches!(context.import_jetty(&descriptor), Err(Error::Unreachable { .. }));
         assert!(is_hung_up(&call_unix(&line.receive_text())));
     });
     let end = End::new(&Device::software());

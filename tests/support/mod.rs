@@ -66,14 +66,3 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
-
-/// Like `assert!(matches!(..))`, but shows the value.
-#[macro_export]
-macro_rules! assert_is {
-    ($value:expr, $($pattern:tt)+) => {
-        match $value {
-            $($pattern)+ => {}
-            other => panic!("expected {}, got {other:?}", stringify!($($pattern)+)),
-        }
-    };
-}

@@ -1,10 +1,11 @@
 //! Peers that close, die, stop or come back, and endpoints that are dropped in mid-transfer.
 
+use std::assert_matches;
+
 use wharfage::Wait;
 use wharfage::tagged::{Peer, *};
 use wharfage::urma::Device;
 
-use crate::assert_is;
 use crate::rig::*;
 use crate::support::{Peer as Process, *};
 
@@ -56,14 +57,14 @@ fn a_dead_peer_fails_what_names_it_and_nothing_else() {
 
         for ticket in named {
             let completion = promptly(|| b.wait_for(ticket, PATIENCE)).unwrap();
-            assert_is!(completion.result, Err(Error::PeerLost));
+            assert_matches!(completion.result, Err(Error::PeerLost));
             assert_eq!(completion.buffers[0][0], 7);
         }
-        assert_is!(b.send(victim, b"", PATIENCE), Err(Error::PeerLost));
+        assert_matches!(b.send(victim, b"", PATIENCE), Err(Error::PeerLost));
         let [large, little] = claims.map(|claim| b.receive_claimed(claim, &mut [0; LARGE]));
-        assert_is!((large, little), (Err(Error::PeerLost), Ok(Envelope { len: 10, .. })));
+        assert_matches!((large, little), (Err(Error::PeerLost), Ok(Envelope { len: 10, .. })));
         // A receive that names it stops at the message that was lost. Others take what is whole.
-        assert_is!(b.receive(from_victim, &mut [0; 99], PATIENCE), Err(Error::PeerLost));
+        assert_matches!(b.receive(from_victim, &mut [0; 99], PATIENCE), Err(Error::PeerLost));
         assert_eq!([(); 2].map(|()| receive(b, 1)), [pattern(1, 20), pattern(1, 30)]);
 
         assert!(b.poll().is_none());
@@ -85,8 +86,8 @@ fn a_wildcard_receive_outlives_a_sender_that_dies_in_mid_message() {
     assert!(b.poll().is_none() && !b.cancel(tickets[0]));
     process.kill();
     std::thread::sleep(10 * MOMENT);
-    assert_is!(b.peek(Filter::tag(2).from(victim), PATIENCE), Err(Error::PeerLost));
-    assert_is!(b.wait(MOMENT), Err(Error::TimedOut));
+    assert_matches!(b.peek(Filter::tag(2).from(victim), PATIENCE), Err(Error::PeerLost));
+    assert_matches!(b.wait(MOMENT), Err(Error::TimedOut));
     for id in [1, 2] {
         a.send(to_b.tag(1), b"whole", PATIENCE).unwrap();
         let completion = b.wait(PATIENCE).unwrap();
@@ -103,10 +104,10 @@ fn a_peer_that_dies_without_having_sent_is_noticed() {
         endpoint.send(victim, &pattern(1, LARGE), PATIENCE).unwrap();
         let filter = Filter::any_tag().from(victim);
         let result = woken_by(|| process.kill(), || endpoint.receive(filter, &mut [], PATIENCE));
-        assert_is!(result, Err(Error::PeerLost));
+        assert_matches!(result, Err(Error::PeerLost));
         // The copy was never received, and that is told both ways.
-        assert_is!(endpoint.poll(), Some(Completion { result: Err(Error::PeerLost), .. }));
-        assert_is!(endpoint.flush(PATIENCE), Err(Error::PeerLost | Error::Unconfirmed(_)));
+        assert_matches!(endpoint.poll(), Some(Completion { result: Err(Error::PeerLost), .. }));
+        assert_matches!(endpoint.flush(PATIENCE), Err(Error::PeerLost | Error::Unconfirmed(_)));
         endpoint.close_timeout(PATIENCE).unwrap();
     });
 }
@@ -125,23 +126,23 @@ fn a_restarted_peer_is_back_when_it_calls_or_is_called() {
     let mut process = lives.next().unwrap();
     assert_eq!(start(&mut process, &name, &mut endpoint, &[2, LARGE]), peer);
     assert_eq!([(); 3].map(|()| receive(&mut endpoint, filter).len()), [1, 2, LARGE]);
-    assert_is!(endpoint.wait_for(stale, Wait::No).unwrap().result, Err(Error::PeerLost));
+    assert_matches!(endpoint.wait_for(stale, Wait::No).unwrap().result, Err(Error::PeerLost));
 
     process.kill();
-    assert_is!(endpoint.peek(filter, PATIENCE), Err(Error::PeerLost));
+    assert_matches!(endpoint.peek(filter, PATIENCE), Err(Error::PeerLost));
     let mut process = lives.next().unwrap();
     start(&mut process, &name, &mut endpoint, &[3]);
     assert_eq!(receive(&mut endpoint, filter).len(), 3);
     endpoint.connect(peer, PATIENCE).unwrap();
 
     process.kill();
-    assert_is!(endpoint.peek(filter, PATIENCE), Err(Error::PeerLost));
+    assert_matches!(endpoint.peek(filter, PATIENCE), Err(Error::PeerLost));
     let mut process = lives.next().unwrap();
     start(&mut process, &name, &mut endpoint, &[]);
-    assert_is!(endpoint.peek(filter, PATIENCE), Err(Error::PeerLost));
+    assert_matches!(endpoint.peek(filter, PATIENCE), Err(Error::PeerLost));
     endpoint.connect(peer, PATIENCE).unwrap();
     endpoint.send(peer, b"again", PATIENCE).unwrap();
-    assert_is!(endpoint.peek(filter, MOMENT), Err(Error::TimedOut));
+    assert_matches!(endpoint.peek(filter, MOMENT), Err(Error::TimedOut));
 }
 
 #[test]
@@ -173,8 +174,8 @@ fn deadlines_hold_against_a_stopped_peer() {
     promptly(|| {
         endpoint.send(peer, &pattern(1, LARGE), MOMENT).unwrap();
         while endpoint.send(peer, &[0; 1000], MOMENT).is_ok() {}
-        assert_is!(endpoint.flush(MOMENT), Err(Error::TimedOut));
-        assert_is!(endpoint.close_timeout(MOMENT), Err(Error::TimedOut));
+        assert_matches!(endpoint.flush(MOMENT), Err(Error::TimedOut));
+        assert_matches!(endpoint.close_timeout(MOMENT), Err(Error::TimedOut));
     });
 }
 
@@ -191,12 +192,12 @@ fn closing_delivers_what_was_sent_and_then_says_so() {
         }
         std::thread::scope(|scope| {
             scope.spawn(|| promptly(|| a.close_timeout(PATIENCE)).unwrap());
-            assert_is!(b.wait_for(never, PATIENCE).unwrap().result, Err(Error::Closed));
+            assert_matches!(b.wait_for(never, PATIENCE).unwrap().result, Err(Error::Closed));
             for size in SIZES {
                 assert_eq!(receive(&mut b, Filter::tag(1).from(from_a)), pattern(1, size));
             }
         });
-        assert_is!(b.peek(Filter::tag(1).from(from_a), PATIENCE), Err(Error::Closed));
+        assert_matches!(b.peek(Filter::tag(1).from(from_a), PATIENCE), Err(Error::Closed));
         eventually("a send fails", || matches!(b.send(from_a, b"", PATIENCE), Err(Error::Closed)));
     });
 }
@@ -206,7 +207,7 @@ fn what_is_sent_after_the_receiver_has_closed_is_not_flushed() {
     for _ in 0..50 {
         let Two { mut a, b, to_b, .. } = Two::new();
         drop(b);
-        assert_is!(
+        assert_matches!(
             a.send(to_b, b"late", PATIENCE).and_then(|()| a.flush(PATIENCE)),
             Err(Error::Closed)
         );
@@ -219,8 +220,8 @@ fn peers_that_close_on_each_others_messages_do_not_wait() {
     a.send(to_b, &pattern(1, LARGE), PATIENCE).unwrap();
     b.send(from_a, &pattern(1, LARGE), PATIENCE).unwrap();
     std::thread::scope(|scope| {
-        scope.spawn(|| assert_is!(promptly(|| a.close_timeout(PATIENCE)), Err(Error::Closed)));
-        assert_is!(promptly(|| b.close_timeout(PATIENCE)), Err(Error::Closed));
+        scope.spawn(|| assert_matches!(promptly(|| a.close_timeout(PATIENCE)), Err(Error::Closed)));
+        assert_matches!(promptly(|| b.close_timeout(PATIENCE)), Err(Error::Closed));
     });
 }
 
@@ -241,15 +242,15 @@ fn either_end_can_be_dropped_with_transfers_in_flight() {
             drop(b);
             for _ in 0..3 {
                 let completion = promptly(|| a.wait(PATIENCE)).unwrap();
-                assert_is!(completion.result, Err(Error::Closed));
+                assert_matches!(completion.result, Err(Error::Closed));
                 assert_eq!(*completion.buffers[0], pattern(completion.id, 5 * LARGE));
             }
             awkward.pause(false);
             drop((claim, a));
         } else {
-            assert_is!(a.close_timeout(Wait::No), Err(Error::TimedOut));
+            assert_matches!(a.close_timeout(Wait::No), Err(Error::TimedOut));
             awkward.pause(false);
-            assert_is!(b.wait(PATIENCE).unwrap().result, Err(Error::PeerLost | Error::Closed));
+            assert_matches!(b.wait(PATIENCE).unwrap().result, Err(Error::PeerLost | Error::Closed));
             drop((b, claim));
         }
         ledger.assert_clean();
@@ -263,7 +264,7 @@ fn a_forked_child_leaves_the_parents_links_alone() {
         a.post_send(to_b.tag(1), pattern(1, LARGE), 0).unwrap();
         let claim = b.claim(1, PATIENCE).unwrap();
         let (claim, mut b, mut a) = drop_in_a_fork((claim, b, a), || true);
-        assert_is!(a.wait(MOMENT), Err(Error::TimedOut));
+        assert_matches!(a.wait(MOMENT), Err(Error::TimedOut));
         let mut buffer = vec![0; LARGE];
         b.receive_claimed(claim, &mut buffer).unwrap();
         assert_eq!(buffer, pattern(1, LARGE));

@@ -1,5 +1,6 @@
 //! Floods, bounds, fairness and sleeping.
 
+use std::assert_matches;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::scope;
 
@@ -8,7 +9,6 @@ use wharfage::tagged::{Peer, *};
 use wharfage::urma::Device;
 use wharfage::{Pollable, Wait};
 
-use crate::assert_is;
 use crate::counting::LIVE_BYTES;
 use crate::rig::*;
 use crate::support::*;
@@ -70,11 +70,11 @@ fn a_late_message_is_behind_the_bound_until_earlier_ones_are_taken() {
     (0..7).for_each(|tag| a.send(to_b.tag(tag), &[1; 256], PATIENCE).unwrap());
     a.flush(PATIENCE).unwrap();
     // Four are held. The next can be looked at and received in its lane.
-    assert_is!(b.peek(4, Wait::No), Ok(_));
-    assert_is!(b.peek(5, Wait::No), Err(Error::Empty));
+    assert_matches!(b.peek(4, Wait::No), Ok(_));
+    assert_matches!(b.peek(5, Wait::No), Err(Error::Empty));
     let late = b.post_receive(6, vec![0; 256], 0).unwrap();
     receive(b, 4);
-    assert_is!(b.wait_for(late, MOMENT), Err(Error::TimedOut));
+    assert_matches!(b.wait_for(late, MOMENT), Err(Error::TimedOut));
     receive(b, 0);
     b.wait_for(late, Wait::No).unwrap().into_result().unwrap();
 }
@@ -100,7 +100,7 @@ fn more_posted_sends_than_a_link_takes_wait_in_order() {
             }
             two.a.flush(PATIENCE).unwrap();
             assert_eq!(two.a.count(Direction::Send), Count { succeeded: count, failed: 0 });
-            assert_is!(two.b.peek(0, Wait::No), Err(Error::Empty));
+            assert_matches!(two.b.peek(0, Wait::No), Err(Error::Empty));
         }
     });
 }
@@ -182,7 +182,7 @@ fn bytes_of_an_earlier_lap_are_never_taken_for_a_message() {
     for len in [1000].into_iter().chain([240; 28]).chain([0; 20]) {
         a.send(to_b.tag(1), &vec![1; len], PATIENCE).unwrap();
         assert_eq!(receive(b, 1).len(), len);
-        assert_is!(b.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
+        assert_matches!(b.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
     }
     let mut dice = fastrand::Rng::with_seed(1);
     for _ in 0..20_000 {
@@ -196,7 +196,7 @@ fn bytes_of_an_earlier_lap_are_never_taken_for_a_message() {
             (0..count).for_each(|_| batch.send(to_b.tag(1), &message, PATIENCE).unwrap());
         }
         (0..count).for_each(|_| assert_eq!(receive(b, 1), message));
-        assert_is!(b.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
+        assert_matches!(b.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
     }
 }
 
@@ -249,7 +249,7 @@ fn a_caller_that_is_admitted_after_arming_can_wake_the_loop() {
     // The agent rings after it has answered, and that must not be what wakes the loop.
     std::thread::sleep(MOMENT);
     server.arm().unwrap();
-    assert_is!(server.peek(1, Wait::No), Err(Error::Empty));
+    assert_matches!(server.peek(1, Wait::No), Err(Error::Empty));
     client.send(peer.tag(1), b"", PATIENCE).unwrap();
     let mut fds = [PollFd::from_borrowed_fd(server.wake_fd().unwrap(), PollFlags::IN)];
     assert_eq!(poll(&mut fds, Some(&Timespec::try_from(PATIENCE).unwrap())), Ok(1));

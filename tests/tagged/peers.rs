@@ -1,10 +1,11 @@
 //! The table of peers, addresses, and endpoints that do only one thing.
 
+use std::assert_matches;
+
 use wharfage::tagged::*;
 use wharfage::urma::{Context, Device};
 use wharfage::{Network, QueChan, Wait};
 
-use crate::assert_is;
 use crate::rig::*;
 use crate::support::{MOMENT, PATIENCE, eventually, on_each_transport, pattern, woken_by};
 
@@ -13,8 +14,8 @@ fn a_peer_may_start_after_its_first_use() {
     let (mut early, name) = (endpoint(), fresh_name());
     let peer = early.peer(&name).unwrap();
     assert_eq!(early.peer(&name).unwrap(), peer);
-    assert_is!(early.send(peer, b"no", Wait::No), Err(Error::Full));
-    assert_is!(early.send(peer, b"no", MOMENT), Err(Error::TimedOut));
+    assert_matches!(early.send(peer, b"no", Wait::No), Err(Error::Full));
+    assert_matches!(early.send(peer, b"no", MOMENT), Err(Error::TimedOut));
     early.post_send(peer, pattern(1, LARGE), 0).unwrap();
     let late = || {
         let mut late = endpoint_at(&name);
@@ -37,10 +38,10 @@ fn a_peer_that_never_comes_fails_what_names_it() {
     endpoint.post_receive(Filter::tag(1).from(peer), vec![2], 0).unwrap();
     for buffer in [[1], [2]] {
         let completion = endpoint.wait(PATIENCE).unwrap();
-        assert_is!(completion.result, Err(Error::NotFound(missing)) if missing == name);
+        assert_matches!(completion.result, Err(Error::NotFound(missing)) if missing == name);
         assert_eq!(*completion.buffers[0], buffer);
     }
-    assert_is!(endpoint.send(peer, b"", PATIENCE), Err(Error::NotFound(_)));
+    assert_matches!(endpoint.send(peer, b"", PATIENCE), Err(Error::NotFound(_)));
     let mut late = endpoint_at(&name);
     endpoint.connect(peer, PATIENCE).unwrap();
     endpoint.send(peer.tag(1), b"at last", PATIENCE).unwrap();
@@ -59,18 +60,18 @@ fn one_way_endpoints_refuse_the_other_direction() {
         assert_eq!(receive(&mut receiver, Filter::tag(1).from(from)), pattern(1, size));
     }
     receiver.connect(from, PATIENCE).unwrap();
-    assert_is!(
+    assert_matches!(
         receiver.send(from, b"", PATIENCE),
         Err(Error::Invalid("this endpoint only receives"))
     );
-    assert_is!(receiver.batch().send(from, b"", PATIENCE), Err(Error::Invalid(_)));
-    assert_is!(
+    assert_matches!(receiver.batch().send(from, b"", PATIENCE), Err(Error::Invalid(_)));
+    assert_matches!(
         receiver.post_send(from, Parts::None, 0),
         Err(Refused { error: Error::Invalid(_), .. })
     );
-    assert_is!(sender.peek(1, PATIENCE), Err(Error::Invalid("this endpoint only sends")));
-    assert_is!(sender.receive(1, &mut [], PATIENCE), Err(Error::Invalid(_)));
-    assert_is!(
+    assert_matches!(sender.peek(1, PATIENCE), Err(Error::Invalid("this endpoint only sends")));
+    assert_matches!(sender.receive(1, &mut [], PATIENCE), Err(Error::Invalid(_)));
+    assert_matches!(
         sender.post_receive(1, Parts::None, 0),
         Err(Refused { error: Error::Invalid(_), .. })
     );
@@ -78,11 +79,11 @@ fn one_way_endpoints_refuse_the_other_direction() {
     let mut both = endpoint();
     let deaf = introduce(&mut both, &sender);
     both.post_send(deaf, Parts::None, 0).unwrap();
-    assert_is!(both.send(deaf, b"", PATIENCE), Err(Error::Invalid("that peer only sends")));
-    assert_is!(both.poll().unwrap().result, Err(Error::Invalid("that peer only sends")));
+    assert_matches!(both.send(deaf, b"", PATIENCE), Err(Error::Invalid("that peer only sends")));
+    assert_matches!(both.poll().unwrap().result, Err(Error::Invalid("that peer only sends")));
 
     sender.close_timeout(PATIENCE).unwrap();
-    assert_is!(receiver.wait_for(ticket, PATIENCE).unwrap().result, Err(Error::Closed));
+    assert_matches!(receiver.wait_for(ticket, PATIENCE).unwrap().result, Err(Error::Closed));
 }
 
 #[test]
@@ -103,7 +104,7 @@ fn an_endpoint_sends_to_itself_beyond_its_lane() {
 #[test]
 fn a_removed_peer_and_another_endpoints_handles_are_refused() {
     let Two { a, b, to_b, from_a } = &mut Two::new();
-    assert_is!(b.send(*to_b, b"", PATIENCE), Err(Error::Invalid(_)));
+    assert_matches!(b.send(*to_b, b"", PATIENCE), Err(Error::Invalid(_)));
     let foreign = a.post_receive(1, Parts::None, 0).unwrap();
     let waiting = b.post_receive(Filter::tag(9).from(*from_a), Parts::None, 0).unwrap();
     assert!(!b.cancel(foreign));
@@ -113,16 +114,16 @@ fn a_removed_peer_and_another_endpoints_handles_are_refused() {
         .for_each(|size| a.send(to_b.tag(size as u64), &pattern(1, size), PATIENCE).unwrap());
     b.peek(LARGE as u64, PATIENCE).unwrap();
     b.remove(*from_a).unwrap();
-    assert_is!(b.wait_for(waiting, Wait::No).unwrap().result, Err(Error::Closed));
-    assert_is!(b.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
-    assert_is!(a.flush(PATIENCE), Err(Error::Closed));
+    assert_matches!(b.wait_for(waiting, Wait::No).unwrap().result, Err(Error::Closed));
+    assert_matches!(b.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
+    assert_matches!(a.flush(PATIENCE), Err(Error::Closed));
 
     let mut next = endpoint();
     let peer = introduce(&mut next, b);
     next.send(peer.tag(1), b"", PATIENCE).unwrap();
     next.flush(PATIENCE).unwrap();
-    assert_is!(b.peek(2, Wait::No), Err(Error::Empty));
-    assert_is!(b.receive(Filter::tag(1).from(*from_a), &mut [], PATIENCE), Err(Error::Closed));
+    assert_matches!(b.peek(2, Wait::No), Err(Error::Empty));
+    assert_matches!(b.receive(Filter::tag(1).from(*from_a), &mut [], PATIENCE), Err(Error::Closed));
     assert_eq!((b.address_of(*from_a), b.peers().count()), (None, 1));
 }
 
@@ -145,7 +146,7 @@ fn a_server_forgets_all_but_the_last_clients_that_have_left() {
     for _ in 0..270 {
         visit(1);
         let peer = server.receive(1, &mut [0; 5], PATIENCE).unwrap().peer;
-        assert_is!(server.peek(Filter::tag(1).from(peer), PATIENCE), Err(Error::Closed));
+        assert_matches!(server.peek(Filter::tag(1).from(peer), PATIENCE), Err(Error::Closed));
         assert!(server.address_of(peer).is_some());
     }
     // Besides those, the one that was named and the one whose message waits.
@@ -154,7 +155,7 @@ fn a_server_forgets_all_but_the_last_clients_that_have_left() {
         server.peers().count() == 256 + 2
     });
     assert!(server.address_of(kept).is_some() && server.address_of(first).is_none());
-    assert_is!(server.send(first, b"", PATIENCE), Err(Error::Closed));
+    assert_matches!(server.send(first, b"", PATIENCE), Err(Error::Closed));
     assert_eq!(server.receive_claimed(claim, &mut [0; 5]).unwrap().len, 5);
     assert_eq!(receive(&mut server, 2), b"hello");
 }
@@ -173,7 +174,10 @@ fn a_client_needs_only_the_servers_address() {
             assert_eq!(receive(&mut client, 2), pattern(1, size));
         }
         for wait in [Wait::No, MOMENT.into()] {
-            assert_is!(Endpoint::attach(&context, &fresh_name(), wait), Err(Error::NotFound(_)));
+            assert_matches!(
+                Endpoint::attach(&context, &fresh_name(), wait),
+                Err(Error::NotFound(_))
+            );
         }
     });
 }
@@ -193,21 +197,24 @@ fn an_endpoint_has_one_spelling() {
     assert_eq!(server.address_of(caller), Some(client.address()));
 
     let alias = client.peer(&address.replace("127.0.0.1", "[::ffff:127.0.0.1]")).unwrap();
-    assert_is!(client.connect(alias, PATIENCE), Err(Error::Refused(why)) if why.contains(&address));
-    assert_is!(client.peer("server"), Err(Error::Invalid(_)));
+    assert_matches!(client.connect(alias, PATIENCE), Err(Error::Refused(why)) if why.contains(&address));
+    assert_matches!(client.peer("server"), Err(Error::Invalid(_)));
 }
 
 #[test]
 fn bad_addresses_and_options_name_their_cause() {
     let (context, mut endpoint) = (Context::open().unwrap(), endpoint());
-    assert_is!(Endpoint::listen(&context, endpoint.address().as_ref()), Err(Error::NameTaken(_)));
-    assert_is!(Endpoint::listen(&context, "a/b"), Err(Error::BadName(_)));
-    assert_is!(
+    assert_matches!(
+        Endpoint::listen(&context, endpoint.address().as_ref()),
+        Err(Error::NameTaken(_))
+    );
+    assert_matches!(Endpoint::listen(&context, "a/b"), Err(Error::BadName(_)));
+    assert_matches!(
         Endpoint::listen_with(&context, &fresh_name(), &small().capacity(1)),
         Err(Error::Invalid(_))
     );
-    assert_is!(endpoint.peer(""), Err(Error::BadName(_)));
+    assert_matches!(endpoint.peer(""), Err(Error::BadName(_)));
     let name = fresh_name();
     let (_queue, peer) = (QueChan::listen(&context, &name).unwrap(), endpoint.peer(&name).unwrap());
-    assert_is!(endpoint.send(peer, b"", PATIENCE), Err(Error::Refused(why)) if why.contains("queue"));
+    assert_matches!(endpoint.send(peer, b"", PATIENCE), Err(Error::Refused(why)) if why.contains("queue"));
 }

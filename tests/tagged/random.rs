@@ -1,5 +1,6 @@
 //! Runs random scripts on endpoints.
 
+use std::assert_matches;
 use std::collections::HashMap;
 
 use fastrand::Rng;
@@ -7,7 +8,6 @@ use wharfage::Wait;
 use wharfage::tagged::*;
 use wharfage::urma::Device;
 
-use crate::assert_is;
 use crate::rig::*;
 use crate::script::*;
 use crate::support::{Awkward, Ledger, PATIENCE, eventually, on_each_transport};
@@ -43,8 +43,8 @@ pub fn run(script: &Script, device: &Device, seed: u64) -> Vec<String> {
     let mut run = Run { receiver, senders, sources, dice, tickets, claims, open: 0, outcomes };
     script.steps.iter().enumerate().for_each(|(at, step)| run.take(at, step));
     run.until("all have completed", |run| run.open == 0);
-    assert_is!(run.receiver.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
-    assert_is!(run.receiver.peek(Filter::untagged(), Wait::No), Err(Error::Empty));
+    assert_matches!(run.receiver.peek(Filter::any_tag(), Wait::No), Err(Error::Empty));
+    assert_matches!(run.receiver.peek(Filter::untagged(), Wait::No), Err(Error::Empty));
     run.senders.into_iter().for_each(|(sender, _)| sender.close_timeout(PATIENCE).unwrap());
     run.outcomes
 }

@@ -1,9 +1,10 @@
 //! Owned buffers are registered for one transfer, and copied if that fails.
 
+use std::assert_matches;
+
 use wharfage::tagged::*;
 use wharfage::urma::Device;
 
-use crate::assert_is;
 use crate::rig::*;
 use crate::support::*;
 
@@ -81,7 +82,7 @@ fn a_send_that_cannot_register_is_copied_or_fails_alone() {
     assert!(a.wait(PATIENCE).unwrap().into_result().unwrap().bytes() == pattern(1, 2 << 20));
 
     ledger.fail("urma_register_seg", 0);
-    assert_is!(a.send(to_b.tag(1), &pattern(2, LARGE), PATIENCE), Err(Error::Device(_)));
+    assert_matches!(a.send(to_b.tag(1), &pattern(2, LARGE), PATIENCE), Err(Error::Device(_)));
     a.send(to_b.tag(1), &pattern(3, LARGE), PATIENCE).unwrap();
     assert_eq!(receive(b, 1), pattern(3, LARGE));
     drop(two);

@@ -1,9 +1,10 @@
 //! What libfabric's functional tests ask, at eager and rendezvous sizes.
 
+use std::assert_matches;
+
 use wharfage::Wait;
 use wharfage::tagged::*;
 
-use crate::assert_is;
 use crate::rig::*;
 use crate::support::*;
 
@@ -14,8 +15,8 @@ fn messages_are_peeked_at_claimed_and_discarded() {
         let envelope = |tag| Envelope { peer: *from_a, tag: Some(tag), data: None, len: size };
         assert_eq!(b.peek(9, PATIENCE).unwrap(), envelope(9));
 
-        assert_is!(b.peek(0xbad, Wait::No), Err(Error::Empty));
-        assert_is!(b.claim(0xbad, MOMENT), Err(Error::TimedOut));
+        assert_matches!(b.peek(0xbad, Wait::No), Err(Error::Empty));
+        assert_matches!(b.claim(0xbad, MOMENT), Err(Error::TimedOut));
 
         assert_eq!(b.peek(0, Wait::No).unwrap(), envelope(0));
         assert_eq!(receive(b, 0), pattern(0, size));
@@ -26,10 +27,10 @@ fn messages_are_peeked_at_claimed_and_discarded() {
         assert_eq!(buffer, pattern(1, size));
 
         assert_eq!(b.discard(2, Wait::No).unwrap(), envelope(2));
-        assert_is!(b.peek(2, Wait::No), Err(Error::Empty));
+        assert_matches!(b.peek(2, Wait::No), Err(Error::Empty));
 
         b.claim(3, Wait::No).unwrap().discard();
-        assert_is!(b.peek(3, Wait::No), Err(Error::Empty));
+        assert_matches!(b.peek(3, Wait::No), Err(Error::Empty));
 
         for tag in [4, 5, 9, 8, 7, 6] {
             assert_eq!(receive(b, tag), pattern(tag, size));
@@ -46,7 +47,7 @@ fn a_cancelled_receive_fails_once_and_can_be_posted_again() {
         let [first, second] = [1, 2].map(|id| b.post_receive(7, vec![0; size], id).unwrap());
         assert!(b.cancel(first) && !b.cancel(first));
         let cancelled = b.poll().unwrap();
-        assert_is!(
+        assert_matches!(
             &cancelled,
             Completion { id: 1, result: Err(Error::Cancelled), envelope: None, .. }
         );
@@ -153,7 +154,7 @@ fn a_full_table_of_operations_refuses_and_loses_nothing() {
             // Completions that have not been taken keep their places.
             let send = a.post_send(to_b.tag(4), pattern(4, size), 4).unwrap_err();
             let receive = b.post_receive(4, vec![0; size], 4).unwrap_err();
-            assert_is!((send.error, receive.error), (Error::Full, Error::Full));
+            assert_matches!((send.error, receive.error), (Error::Full, Error::Full));
             for id in 0..4 {
                 assert_eq!(b.poll().unwrap().bytes(), pattern(id, size));
                 assert_eq!(a.poll().unwrap().into_result().unwrap().id, id);
@@ -183,7 +184,7 @@ fn masks_ignore_their_bits_and_the_queues_are_apart() {
             assert_eq!(completion.envelope.unwrap().tag, tag);
             assert_eq!(completion.bytes(), pattern(seed, size));
         }
-        assert_is!(b.peek(Filter::untagged(), Wait::No), Err(Error::Empty));
+        assert_matches!(b.peek(Filter::untagged(), Wait::No), Err(Error::Empty));
         assert_eq!(receive(b, 0), pattern(1, size));
     });
 }
@@ -211,9 +212,9 @@ fn a_claimed_message_is_its_holders_alone() {
     at_each_size(|Two { a, b, to_b, .. }, size| {
         (0..3).for_each(|seed| a.send(to_b.tag(5), &pattern(seed, size), PATIENCE).unwrap());
         let [first, second, third] = [(); 3].map(|()| b.claim(5, PATIENCE).unwrap());
-        assert_is!(b.claim(5, Wait::No), Err(Error::Empty));
-        assert_is!(b.receive(5, &mut [], Wait::No), Err(Error::Empty));
-        assert_is!(a.receive_claimed(third, &mut []), Err(Error::Invalid(_)));
+        assert_matches!(b.claim(5, Wait::No), Err(Error::Empty));
+        assert_matches!(b.receive(5, &mut [], Wait::No), Err(Error::Empty));
+        assert_matches!(a.receive_claimed(third, &mut []), Err(Error::Invalid(_)));
         for (claim, seed) in [(second, 1), (first, 0)] {
             let ticket = b.post_claimed(claim, vec![0; size], 0);
             assert_eq!(b.wait_for(ticket, PATIENCE).unwrap().bytes(), pattern(seed, size));
@@ -227,7 +228,7 @@ fn a_dropped_claim_frees_its_sender_while_the_receiver_is_away() {
     at_each_size(|Two { a, b, to_b, .. }, size| {
         a.post_send(to_b.tag(1), pattern(1, size), Report::always(9).when_matched()).unwrap();
         let claim = b.claim(1, PATIENCE).unwrap();
-        assert_is!(a.wait(MOMENT), Err(Error::TimedOut));
+        assert_matches!(a.wait(MOMENT), Err(Error::TimedOut));
         let completion = woken_by(move || drop(claim), || a.wait(PATIENCE)).unwrap();
         assert_eq!(completion.into_result().unwrap().bytes(), pattern(1, size));
     });
@@ -238,7 +239,7 @@ fn quiet_operations_are_counted_and_only_their_failures_complete() {
     at_each_size(|Two { a, b, to_b, .. }, size| {
         let whole = b.post_receive(1, vec![0; size], Report::on_failure(1)).unwrap();
         b.post_receive(2, vec![0; size - 1], Report::on_failure(2)).unwrap();
-        assert_is!(b.wait_for_count(Direction::Receive, 1, MOMENT), Err(Error::TimedOut));
+        assert_matches!(b.wait_for_count(Direction::Receive, 1, MOMENT), Err(Error::TimedOut));
         a.post_send(to_b.tag(1), pattern(1, size), Report::on_failure(1)).unwrap();
         assert_eq!(b.wait_for_count(Direction::Receive, 1, PATIENCE).unwrap().succeeded, 1);
         assert!(b.poll().is_none());
@@ -247,9 +248,12 @@ fn quiet_operations_are_counted_and_only_their_failures_complete() {
         a.post_send(to_b.tag(2), pattern(2, size), Report::on_failure(2)).unwrap();
         let count = b.wait_for_count(Direction::Receive, 2, PATIENCE).unwrap();
         assert_eq!(count, Count { succeeded: 1, failed: 1 });
-        assert_is!(b.poll(), Some(Completion { id: 2, result: Err(Error::Truncated { .. }), .. }));
+        assert_matches!(
+            b.poll(),
+            Some(Completion { id: 2, result: Err(Error::Truncated { .. }), .. })
+        );
         assert_eq!(b.wait_for(whole, Wait::No).unwrap().bytes(), pattern(1, size));
-        assert_is!(b.wait_for(whole, Wait::No), Err(Error::Invalid(_)));
+        assert_matches!(b.wait_for(whole, Wait::No), Err(Error::Invalid(_)));
 
         assert_eq!(a.wait_for_count(Direction::Send, 2, PATIENCE).unwrap().failed, 0);
         assert!(a.poll().is_none());

@@ -1,12 +1,12 @@
 //! Sizes, segments and truncation.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use wharfage::Wait;
 use wharfage::tagged::*;
 use wharfage::urma::Device;
 
-use crate::assert_is;
 use crate::rig::*;
 use crate::support::*;
 
@@ -41,7 +41,7 @@ fn truncation_fills_the_buffer_and_counts_the_rest() {
         let message = pattern(1, size);
         for room in [0, 1, size / 2, size - 1] {
             let check = |result: Result<()>, bytes: &[u8]| {
-                assert_is!(result, Err(Error::Truncated { stored, lost }) if (stored, lost) == (room, size - room));
+                assert_matches!(result, Err(Error::Truncated { stored, lost }) if (stored, lost) == (room, size - room));
                 assert_eq!(bytes, &message[..room]);
             };
             let early = b.post_receive(1, vec![0; room], 0).unwrap();
@@ -124,7 +124,7 @@ fn a_receive_that_gives_up_in_mid_transfer_leaves_the_message_in_its_place() {
         receive(b, 2);
         awkward.pause(true);
         let mut buffer = vec![0; LARGE];
-        assert_is!(b.receive(1, &mut buffer, MOMENT), Err(Error::TimedOut));
+        assert_matches!(b.receive(1, &mut buffer, MOMENT), Err(Error::TimedOut));
         assert_eq!(b.peek(1, Wait::No).unwrap().len, LARGE);
         let ticket = (next == 0).then(|| b.post_receive(1, vec![0; LARGE], 0).unwrap());
         (next == 1).then(|| b.discard(1, Wait::No).unwrap());

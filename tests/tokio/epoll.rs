@@ -1,6 +1,7 @@
 //! [`Pollable`] under plain `epoll`. Nothing here polls before it sleeps, so every message races with
 //! an arming.
 
+use std::assert_matches;
 use std::io::{self, ErrorKind::WouldBlock, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -18,7 +19,7 @@ use wharfage::{Pollable, QueChan, Wait};
 
 use crate::support::*;
 use crate::traffic::*;
-use crate::{assert_is, message, number_of, on_memory_and_tcp};
+use crate::{message, number_of, on_memory_and_tcp};
 
 const COUNT: u64 = 300;
 
@@ -209,12 +210,12 @@ fn a_watched_consumer_does_not_wait_for_a_stopped_owner() {
     let address = peer.line.receive_text();
     let mut consumer = Watched::new(consumer(&device(), &address, 1), LEVEL);
     peer.stop();
-    assert_is!(consumer.handle.try_dequeue(), Err(Error::Empty));
+    assert_matches!(consumer.handle.try_dequeue(), Err(Error::Empty));
     consumer.fall_asleep(try_take);
     peer.kill();
     assert!(consumer.wakes_within(PATIENCE));
     let ended = |it: &mut QueChan| it.try_dequeue().err().filter(|it| !matches!(it, Error::Empty));
-    assert_is!(consumer.until(ended), Error::PeerLost);
+    assert_matches!(consumer.until(ended), Error::PeerLost);
 }
 
 fn ring_options() -> RingOptions {

@@ -1,5 +1,6 @@
 //! No call keeps the runtime's thread: not by waiting, and not by being busy.
 
+use std::assert_matches;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -74,8 +75,8 @@ fn a_peer_that_cannot_be_reached_is_an_error() {
         let mut endpoint =
             Endpoint::listen_with(&context(), &unique_name(), &options).await.unwrap();
         let peer = endpoint.peer(&unique_name()).await.unwrap();
-        assert_is!(endpoint.connect(peer).await, Err(Error::NotFound(_)));
-        assert_is!(endpoint.send(peer.tag(1), b"").await, Err(Error::NotFound(_)));
+        assert_matches!(endpoint.connect(peer).await, Err(Error::NotFound(_)));
+        assert_matches!(endpoint.send(peer.tag(1), b"").await, Err(Error::NotFound(_)));
     });
 }
 
@@ -164,7 +165,7 @@ fn a_producer_whose_task_panics_is_lost() {
         });
         assert!(task.await.is_err_and(|error| error.is_panic()));
         assert_eq!(&*owner.dequeue().await.unwrap().unwrap(), b"last");
-        assert_is!(owner.dequeue().await, Err(Error::ProducerLost));
+        assert_matches!(owner.dequeue().await, Err(Error::ProducerLost));
     });
 }
 

@@ -1,5 +1,6 @@
 //! `Stream`, `Sink`, `AsyncRead` and `AsyncWrite`, and the other calls that have no test elsewhere.
 
+use std::assert_matches;
 use std::io::IoSlice;
 use std::process::Command;
 
@@ -99,11 +100,11 @@ fn failures_are_the_blocking_calls() {
     run(async {
         let (owner, mut producer) = queue().await;
         let taken = QueChan::listen(&context(), owner.address()).await;
-        assert_is!(taken, Err(Error::NameTaken(_)));
+        assert_matches!(taken, Err(Error::NameTaken(_)));
         let long = producer.push_vectored(&[&vec![0; HUGE]], &[0; MAX_CONTEXT + 1]).await;
-        assert_is!(long, Err(Error::Invalid(_)));
+        assert_matches!(long, Err(Error::Invalid(_)));
         let mut outside = Outgoing::new(vec![1, 2]).ranges([1..3, 0..1]);
-        assert_is!(producer.submit(&mut outside).await, Err(Error::Invalid(_)));
+        assert_matches!(producer.submit(&mut outside).await, Err(Error::Invalid(_)));
         assert_eq!(*outside.into_parts()[0], [1, 2]);
         let fill = async {
             loop {
@@ -112,7 +113,7 @@ fn failures_are_the_blocking_calls() {
                 }
             }
         };
-        assert_is!(join!(fill, owner.close()), (Error::Closed, Ok(())));
+        assert_matches!(join!(fill, owner.close()), (Error::Closed, Ok(())));
     });
 }
 

@@ -1,10 +1,10 @@
 //! Compare-and-swap and fetch-and-add.
 
+use std::assert_matches;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::memory::Kind;
 use crate::support::*;
 
@@ -69,12 +69,15 @@ fn racing_adders_each_get_their_own_values() {
 fn atomics_that_make_no_sense_are_refused() {
     let Pair { mut near, target, remote, far: _far } = Pair::new(&Device::preferred().unwrap());
     let mut refusal = |request| near.jetty.post(request).unwrap_err().error;
-    assert_is!(refusal(Request::fetch_add(&target, &remote, 4, 1_u64)), Error::Invalid(_));
-    assert_is!(refusal(Request::compare_swap(&target, &remote, 2, 0_u32, 1)), Error::Invalid(_));
-    assert_is!(
+    assert_matches!(refusal(Request::fetch_add(&target, &remote, 4, 1_u64)), Error::Invalid(_));
+    assert_matches!(
+        refusal(Request::compare_swap(&target, &remote, 2, 0_u32, 1)),
+        Error::Invalid(_)
+    );
+    assert_matches!(
         refusal(Request::fetch_add(&target, &remote, End::SEGMENT, 1_u32)),
         Error::Limit { .. }
     );
     let with_immediate = Request::fetch_add(&target, &remote, 0, 1_u64).immediate(1);
-    assert_is!(refusal(with_immediate), Error::Invalid(_));
+    assert_matches!(refusal(with_immediate), Error::Invalid(_));
 }

@@ -1,8 +1,9 @@
 //! Many ranges of two segments, with one completion.
 
+use std::assert_matches;
+
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::support::*;
 
 const SIZE: usize = 96 << 10;
@@ -54,7 +55,7 @@ fn a_batch_far_longer_than_the_queue_moves_its_pieces_only_and_completes_once() 
             assert_eq!(pair.near.jetty.in_flight(), 0);
         }
         assert!(bytes_of(&far, 0, SIZE) == there && bytes_of(&into, 0, SIZE) == back);
-        assert_is!(pair.near.jetty.poll(), Ok(None));
+        assert_matches!(pair.near.jetty.poll(), Ok(None));
     });
 }
 
@@ -91,15 +92,15 @@ fn a_batch_with_a_bad_piece_is_refused_whole() {
         Piece { len: usize::MAX, ..good },
     ] {
         let refused = near.jetty.post_batch(Batch::write(&target, &local, &remote, &[good, bad]));
-        assert_is!(refused, Err(Error::Limit { .. }));
+        assert_matches!(refused, Err(Error::Limit { .. }));
     }
     let foreign = near.jetty.post_batch(Batch::write(&target, &far.segment, &remote, &[good]));
-    assert_is!(foreign, Err(Error::Invalid(_)));
+    assert_matches!(foreign, Err(Error::Invalid(_)));
     let mut config = QueueOptions::new(&near.context);
     config.suspend_on_error = true;
     let mut suspending = Jetty::with_options(&Jfce::new(&near.context).unwrap(), &config).unwrap();
     let refused = suspending.post_batch(Batch::write(&target, &local, &remote, &[good]));
-    assert_is!(refused, Err(Error::Invalid(_)));
+    assert_matches!(refused, Err(Error::Invalid(_)));
     assert_eq!(near.complete(Request::write(&target, b"", &remote, 0).tag(5)).tag, 5);
     assert_eq!(far.bytes(0, 8), [0; 8]);
 }
@@ -156,7 +157,7 @@ fn a_batch_that_waits_for_room_keeps_its_handles_fills_the_queue_and_can_be_stop
         awkward.pause(true);
         near.jetty.post_batch(Batch::write(&target, &local, &remote, &pieces).tag(9)).unwrap();
         let refused = near.jetty.post(Request::send(&target, b""));
-        assert_is!(refused, Err(Refused { error: Error::Full, .. }));
+        assert_matches!(refused, Err(Refused { error: Error::Full, .. }));
         drop((local, target, remote));
         if stops {
             near.jetty.stop().unwrap();
@@ -164,7 +165,7 @@ fn a_batch_that_waits_for_room_keeps_its_handles_fills_the_queue_and_can_be_stop
             // The device refuses a chain on the way, which a poll reports and then gets past.
             ledger.fail("urma_post_jetty_send_wr", 1);
             awkward.pause(false);
-            assert_is!(near.jetty.wait_send(PATIENCE), Err(Error::Call { .. }));
+            assert_matches!(near.jetty.wait_send(PATIENCE), Err(Error::Call { .. }));
         }
         let done = near.sent();
         assert_eq!((done.tag, done.check().is_err(), near.jetty.in_flight()), (9, stops, 0));

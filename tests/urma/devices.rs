@@ -1,9 +1,10 @@
 //! Devices, their addresses, and descriptors.
 
+use std::assert_matches;
+
 use wharfage::Network;
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::support::*;
 
 #[test]
@@ -25,7 +26,7 @@ fn the_environment_names_the_default_device() {
         // SAFETY: no other thread of this process reads the environment meanwhile.
         let set = |name| unsafe { std::env::set_var(DEVICE_VARIABLE, name) };
         set("missing");
-        assert_is!(Context::open(), Err(Error::NoDevice { name, .. }) if name == "missing");
+        assert_matches!(Context::open(), Err(Error::NoDevice { name, .. }) if name == "missing");
         set("soft0");
         assert!(Context::open().unwrap().device().is_software());
     });
@@ -38,7 +39,7 @@ fn a_context_has_the_eid_that_it_was_opened_on() {
     let context = device.open_eid(Some(index), None).unwrap();
     assert_eq!(context.eid(), eid);
     assert_eq!(Jetty::new(&context).unwrap().id().eid, eid);
-    assert_is!(
+    assert_matches!(
         device.open_eid(Some(u32::MAX), None),
         Err(Error::Call { call: "urma_create_context", .. })
     );
@@ -55,10 +56,10 @@ fn descriptors_survive_as_bytes_and_other_bytes_are_refused() {
     let (jetty, segment) = (jetty.to_bytes(), segment.to_bytes());
     let longer = [&jetty[..], &[0]].concat();
     for bytes in [&[][..], &jetty[1..], &longer, &segment, &segment[..JettyDescriptor::LEN]] {
-        assert_is!(JettyDescriptor::from_bytes(bytes), Err(Error::Invalid(_)));
+        assert_matches!(JettyDescriptor::from_bytes(bytes), Err(Error::Invalid(_)));
     }
     for bytes in [&jetty[..], &[0; SegmentDescriptor::LEN]] {
-        assert_is!(SegmentDescriptor::from_bytes(bytes), Err(Error::Invalid(_)));
+        assert_matches!(SegmentDescriptor::from_bytes(bytes), Err(Error::Invalid(_)));
     }
 }
 

@@ -1,8 +1,9 @@
 //! Requests that complete with an error.
 
+use std::assert_matches;
+
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::support::*;
 
 /// A failure hands the buffer back, and leaves the queue usable.
@@ -10,7 +11,7 @@ use crate::support::*;
 fn assert_fails(pair: &mut Pair, request: Request<'_>, status: Status) {
     let failed = pair.near.complete(request.tag(3));
     assert_eq!((failed.tag, failed.status, failed.len), (3, status, 0));
-    assert_is!(
+    assert_matches!(
         failed.into_result(),
         Err(Refused { error: Error::Failed(_), buffers: Buffers::One(_) })
     );
@@ -30,7 +31,7 @@ fn a_wrong_token_reaches_no_receive() {
             let send = Request::send(&target, pair.near.buffer(1, 8));
             assert_fails(&mut pair, send, Status::REMOTE_ACCESS);
         }
-        assert_is!(pair.far.jetty.poll(), Ok(None));
+        assert_matches!(pair.far.jetty.poll(), Ok(None));
     });
 }
 
@@ -71,7 +72,7 @@ fn sends_to_a_deleted_jetty_fail_whether_posted_before_or_after() {
     everywhere(|device| {
         let Pair { mut near, far, target, .. } = Pair::new(device);
         near.jetty.post(Request::send(&target, b"before")).unwrap();
-        assert_is!(near.jetty.wait(MOMENT), Err(Error::TimedOut));
+        assert_matches!(near.jetty.wait(MOMENT), Err(Error::TimedOut));
         far.jetty.close().unwrap();
         assert_eq!(near.sent().status, Status::NO_ANSWER);
         assert_eq!(near.complete(Request::send(&target, b"after")).status, Status::NO_ANSWER);

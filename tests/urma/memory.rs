@@ -1,12 +1,12 @@
 //! Each kind of memory: what peers can do to it, and what they cannot.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,7 +106,7 @@ fn assert_denied(pair: &mut Pair, remote: &RemoteSegment, offset: usize, attempt
         assert_eq!(outcome, (Status::REMOTE_ACCESS, 0, None), "{attempt:?}");
         assert!(failed.buffers.iter().all(|buffer| buffer[..] == pattern(1, 8)), "{attempt:?}");
     }
-    assert_is!(far.jetty.poll(), Ok(None));
+    assert_matches!(far.jetty.poll(), Ok(None));
     near.complete(Request::write(target, b"", &pair.remote, 0)).check().unwrap();
 }
 
@@ -296,7 +296,7 @@ fn memory_that_cannot_be_unregistered_is_never_freed_or_handed_back() {
         let region = unsafe { Region::foreign(bytes, 64, CpuAccess::ReadWrite, owner.clone()) };
         let segment = Segment::register(&ledger.open(), &region, Access::ReadWrite).unwrap();
         ledger.fail("urma_unregister_seg", 0);
-        assert_is!(segment.close(), Err(Error::Call { .. }));
+        assert_matches!(segment.close(), Err(Error::Call { .. }));
         drop(region.into_owner::<Arc<()>>().unwrap_err());
         assert_eq!(Arc::strong_count(&owner), 2);
     });
@@ -335,7 +335,7 @@ fn buffers_can_be_cut_from_memory_that_nothing_else_uses() {
     everywhere(|device| {
         let Pair { mut near, mut far, target, .. } = Pair::new(device);
         let region = Region::owning(vec![0_u8; 128 + 100]);
-        assert_is!(BufferPool::over(&far.context, region.clone(), 100), Err(Error::InUse));
+        assert_matches!(BufferPool::over(&far.context, region.clone(), 100), Err(Error::InUse));
         far.pool = BufferPool::over(&far.context, region, 100).unwrap();
         assert_eq!(far.pool.available(), 2);
         for seed in 0..2 {
@@ -358,7 +358,7 @@ fn memory_that_the_processor_cannot_reach_is_refused_and_never_touched() {
             let page =
                 mmap_anonymous(std::ptr::null_mut(), 4096, rights, MapFlags::PRIVATE).unwrap();
             let region = Region::foreign(page.cast(), 4096, cpu, ());
-            assert_is!(region.write(0, &[1]), Err(Error::Invalid(_)));
+            assert_matches!(region.write(0, &[1]), Err(Error::Invalid(_)));
             assert_eq!(region.read(0, &mut [1]).is_ok(), cpu == CpuAccess::Read);
             for config in [Access::Read.into(), SegmentOptions::from(Access::Read).unpinned()] {
                 match Segment::register(&context, &region, config) {
@@ -369,7 +369,7 @@ fn memory_that_the_processor_cannot_reach_is_refused_and_never_touched() {
                 }
             }
             assert!(Segment::register(&context, &region, Access::ReadWrite).is_err());
-            assert_is!(BufferPool::over(&context, region, 64), Err(Error::Invalid(_)));
+            assert_matches!(BufferPool::over(&context, region, 64), Err(Error::Invalid(_)));
             munmap(page, 4096).unwrap();
         }
     }
@@ -400,11 +400,14 @@ fn a_segment_takes_a_chosen_token_id_and_needs_no_token_if_told_so() {
         let mut pair = Pair::new(device);
         let id = TokenId::new(&pair.far.context).unwrap();
         let config = SegmentOptions::from(Access::ReadWrite).token_id(&id);
-        assert_is!(Segment::new(&pair.near.context, 8, config.clone()), Err(Error::Invalid(_)));
+        assert_matches!(
+            Segment::new(&pair.near.context, 8, config.clone()),
+            Err(Error::Invalid(_))
+        );
         let segment =
             Segment::new(&pair.far.context, 4096, config.token(TokenPolicy::Unchecked)).unwrap();
         assert_eq!(segment.descriptor().token_id(), id.number());
-        assert_is!(id.close(), Err(Error::InUse));
+        assert_matches!(id.close(), Err(Error::InUse));
 
         pair.far.jetty = jetty_with(&pair.far.context, |it| it.token = TokenPolicy::Unchecked);
         pair.far.post_receive(0);

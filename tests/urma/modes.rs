@@ -1,13 +1,14 @@
 //! Connections, shared receive queues and chosen paths.
 
+use std::assert_matches;
+
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::support::*;
 
 #[track_caller]
 fn assert_invalid(jetty: &mut Jetty, request: Request<'_>, reason: &str) {
-    assert_is!(jetty.post(request).unwrap_err().error, Error::Invalid(text) if text.contains(reason));
+    assert_matches!(jetty.post(request).unwrap_err().error, Error::Invalid(text) if text.contains(reason));
 }
 
 #[test]
@@ -19,7 +20,7 @@ fn a_connection_carries_every_operation_to_the_one_target_that_it_is_bound_to() 
         assert_invalid(&mut near.jetty, Request::send(&target, b""), "bound");
         near.jetty.bind(&target).unwrap();
         far.jetty.bind(&back).unwrap();
-        assert_is!(near.jetty.bind(&target), Err(Error::Invalid(_)));
+        assert_matches!(near.jetty.bind(&target), Err(Error::Invalid(_)));
 
         near.post_receive(0);
         far.complete(Request::send(&back, b"hello")).check().unwrap();
@@ -33,7 +34,7 @@ fn a_connection_carries_every_operation_to_the_one_target_that_it_is_bound_to() 
         let other = near.context.import_jetty(&third.descriptor()).unwrap();
         assert_invalid(&mut near.jetty, Request::send(&other, b""), "bound");
         near.jetty.post(Request::send(&target, b"")).unwrap();
-        assert_is!(near.jetty.unbind(), Err(Error::InUse));
+        assert_matches!(near.jetty.unbind(), Err(Error::InUse));
         far.post_receive(0);
         near.sent().check().unwrap();
         near.jetty.unbind().unwrap();
@@ -52,15 +53,18 @@ fn a_connection_carries_every_operation_to_the_one_target_that_it_is_bound_to() 
 fn modes_do_not_mix() {
     let Pair { mut near, far, target, .. } = Pair::new(&Device::preferred().unwrap());
     let mut connected = jetty_with(&near.context, |config| config.mode = Mode::Connection);
-    assert_is!(near.jetty.bind(&target), Err(Error::Invalid(_)));
-    assert_is!(connected.bind(&target), Err(Error::Invalid(_)));
+    assert_matches!(near.jetty.bind(&target), Err(Error::Invalid(_)));
+    assert_matches!(connected.bind(&target), Err(Error::Invalid(_)));
     let of_connected = near.context.import_jetty(&connected.descriptor()).unwrap();
     assert_invalid(&mut near.jetty, Request::send(&of_connected, b""), "same mode");
-    assert_is!(far.context.import_jetty(&connected.jfr().descriptor()), Err(Error::Invalid(_)));
+    assert_matches!(
+        far.context.import_jetty(&connected.jfr().descriptor()),
+        Err(Error::Invalid(_))
+    );
     let (jfce, mut config) = (Jfce::new(&near.context).unwrap(), QueueOptions::new(&near.context));
     config.mode = Mode::Connection;
     let jfs = Jfs::new(Jfc::new(&jfce, config.send_depth + 1).unwrap(), &config);
-    assert_is!(jfs, Err(Error::Invalid(_)));
+    assert_matches!(jfs, Err(Error::Invalid(_)));
 }
 
 #[test]
@@ -93,7 +97,7 @@ fn jetties_share_receives_and_lose_none_when_one_goes() {
         let send = || near.jetty.post(Request::send(&targets[2], b"late")).unwrap();
         assert_eq!(&woken_by(send, || shared.wait(PATIENCE)).unwrap().buffers[0][..], b"late");
         assert_eq!(far.pool.available(), End::BUFFERS);
-        assert_is!(shared.close(), Err(Error::InUse));
+        assert_matches!(shared.close(), Err(Error::InUse));
     });
 }
 
@@ -143,12 +147,12 @@ fn a_path_that_does_not_match_the_queue_is_refused() {
     (config.path, config.priority) =
         (PathKind::Ctp, context.limits().priorities(PathKind::Rtp).next());
     let refused = Jetty::with_options(&Jfce::new(context).unwrap(), &config);
-    assert_is!(refused, Err(Error::Invalid(text)) if text.contains("priority"));
+    assert_matches!(refused, Err(Error::Invalid(text)) if text.contains("priority"));
 
     let mut compact = jetty_with(context, |config| config.path = PathKind::Ctp);
     assert_invalid(&mut compact, Request::send(&target, b""), "kind of path");
     let path = context.paths(&far.jetty.descriptor(), PathKind::Ctp, 4).unwrap()[0];
     let target = context.import_jetty_via(&far.jetty.descriptor(), &path).unwrap();
     let too_long = compact.post(Request::send(&target, near.segment.range(0..4097)));
-    assert_is!(too_long.unwrap_err().error, Error::Limit { limit: 4096, .. });
+    assert_matches!(too_long.unwrap_err().error, Error::Limit { limit: 4096, .. });
 }

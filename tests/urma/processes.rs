@@ -1,10 +1,10 @@
 //! Peers in other processes, and forks.
 
+use std::assert_matches;
 use std::time::Instant;
 
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::support::*;
 
 /// Swaps descriptors with the other process, as text.
@@ -136,7 +136,7 @@ fn a_hung_peer_fails_its_requests_after_the_time_out_while_others_are_served() {
             assert_eq!((failed.status, failed.buffers.len()), (Status::NO_ANSWER, 1));
         }
         assert!((MOMENT * 10..PATIENCE / 2).contains(&start.elapsed()), "{:?}", start.elapsed());
-        assert_is!(patient.poll(), Ok(None));
+        assert_matches!(patient.poll(), Ok(None));
 
         peer.resume();
         assert_eq!(patient.wait(PATIENCE).unwrap().status, Status::SUCCESS);
@@ -156,7 +156,7 @@ fn a_stopped_peer_holds_up_neither_a_wait_nor_a_close() {
             end.jetty.post(Request::send(&target, end.buffer(0, 8)).unsignalled()).unwrap();
         }
         end.jetty.post(Request::write(&target, b"", &remote, 0)).unwrap();
-        assert_is!(end.jetty.wait(MOMENT), Err(Error::TimedOut));
+        assert_matches!(end.jetty.wait(MOMENT), Err(Error::TimedOut));
         end.jetty.close().unwrap();
         assert_eq!(end.pool.available(), End::BUFFERS);
         drop((end.pool, end.segment, target, remote));

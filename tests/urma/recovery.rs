@@ -1,8 +1,9 @@
 //! The error state, retries, asynchronous events, and starting again.
 
+use std::assert_matches;
+
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::support::*;
 
 /// A segment to which every request fails.
@@ -27,8 +28,8 @@ fn stopping_completes_every_request_with_its_buffers_and_recreating_starts_afres
         }
         near.jetty.stop().unwrap();
         let refused = near.jetty.post(Request::send(&target, near.buffer(0, 8)));
-        assert_is!(refused, Err(Refused { error: Error::Stopped, buffers: Buffers::One(_) }));
-        assert_is!(near.jetty.resume(), Err(Error::Stopped));
+        assert_matches!(refused, Err(Refused { error: Error::Stopped, buffers: Buffers::One(_) }));
+        assert_matches!(near.jetty.resume(), Err(Error::Stopped));
 
         let old_id = near.jetty.id();
         near.jetty.recreate().unwrap();
@@ -37,7 +38,7 @@ fn stopping_completes_every_request_with_its_buffers_and_recreating_starts_afres
         for tag in 0..6 {
             let ended = near.sent();
             assert_eq!((ended.tag, &ended.buffers[0][..]), (tag, &*pattern(tag, 8)));
-            assert_is!(ended.status, Status::FLUSHED | Status::UNHANDLED);
+            assert_matches!(ended.status, Status::FLUSHED | Status::UNHANDLED);
             // On udma, an unsignalled request that is flushed first may have succeeded.
             assert!(tag != 1 || ended.status == Status::FLUSHED);
         }
@@ -58,7 +59,7 @@ fn stopping_retires_unsignalled_requests_that_have_succeeded() {
     near.complete(Request::write(&target, b"", &remote, 0)).check().unwrap();
     near.jetty.post(Request::write(&target, near.buffer(1, 8), &remote, 0).unsignalled()).unwrap();
     near.jetty.stop().unwrap();
-    assert_is!(near.jetty.poll(), Ok(None));
+    assert_matches!(near.jetty.poll(), Ok(None));
     assert_eq!((near.jetty.in_flight(), near.pool.available()), (0, End::BUFFERS));
     remote.close().unwrap();
 }
@@ -76,13 +77,13 @@ fn a_failure_suspends_a_queue_that_asks_for_it_until_it_is_resumed_or_made_anew(
             let body = [value];
             near.jetty.post(Request::write(target, &body, remote, 0).order(Order::Strong)).unwrap();
             if resumes {
-                assert_is!(near.jetty.wait_send(MOMENT), Err(Error::TimedOut));
+                assert_matches!(near.jetty.wait_send(MOMENT), Err(Error::TimedOut));
                 assert_eq!(far.bytes(0, 1), before);
                 near.jetty.resume().unwrap();
                 assert_eq!((near.sent().status, far.bytes(0, 1)), (Status::SUCCESS, vec![value]));
             } else {
                 near.jetty.recreate().unwrap();
-                assert_is!(near.sent().status, Status::UNHANDLED | Status::FLUSHED);
+                assert_matches!(near.sent().status, Status::UNHANDLED | Status::FLUSHED);
                 assert_eq!(far.bytes(0, 1), before);
             }
         }
@@ -95,7 +96,7 @@ fn recreating_can_be_tried_again_after_the_device_has_refused() {
     let Pair { mut near, far, target, remote } = Pair::new(&ledger.device);
     for call in ["urma_modify_jetty", "urma_flush_jetty", "urma_create_jetty"] {
         ledger.fail(call, 0);
-        assert_is!(near.jetty.recreate(), Err(Error::Call { call: named, .. }) if named == call);
+        assert_matches!(near.jetty.recreate(), Err(Error::Call { call: named, .. }) if named == call);
         let is_stopped =
             near.jetty.post(Request::write(&target, b"", &remote, 0).unsignalled()).is_err();
         assert_eq!(is_stopped, call != "urma_modify_jetty");
@@ -132,7 +133,7 @@ fn a_receive_that_comes_between_retries_gets_the_message() {
         let Pair { mut near, mut far, target, .. } =
             Pair::with(&Device::preferred().unwrap(), slow);
         near.jetty.post(Request::send(&target, b"")).unwrap();
-        assert_is!(near.jetty.wait_send(MOMENT * 6), Err(Error::TimedOut));
+        assert_matches!(near.jetty.wait_send(MOMENT * 6), Err(Error::TimedOut));
         far.post_receive(0);
         near.sent().check().unwrap();
     });
@@ -149,7 +150,7 @@ fn events_name_their_queue_and_hold_up_no_teardown() {
         (0..3).for_each(|tag| far.post_receive(tag));
         far.jetty.warn_below(2).unwrap();
         near.complete(Request::send(target, b"")).check().unwrap();
-        assert_is!(far.context.wait_event(MOMENT), Err(Error::TimedOut));
+        assert_matches!(far.context.wait_event(MOMENT), Err(Error::TimedOut));
         let send = || near.complete(Request::send(target, b"")).check().unwrap();
         let event = woken_by(send, || far.context.wait_event(PATIENCE)).unwrap();
         assert_eq!(event, Event::ReceivesLow(far.jetty.jfr().descriptor().id()));

@@ -1,8 +1,9 @@
 //! Calls that are refused at once. A refused post hands its buffers back.
 
+use std::assert_matches;
+
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::support::*;
 
 #[track_caller]
@@ -125,7 +126,7 @@ fn a_chain_stops_at_the_request_that_is_refused() {
         let write =
             |(seed, at)| Request::write(&target, near.buffer(seed, 8), &remote, at).tag(seed);
         let mut chain = Vec::from([(0, 0), (1, 8), (2, End::SEGMENT), (3, 16)].map(write));
-        assert_is!(near.jetty.post_all(&mut chain), Err(Error::Limit { .. }));
+        assert_matches!(near.jetty.post_all(&mut chain), Err(Error::Limit { .. }));
         assert_eq!([near.sent().tag, near.sent().tag], [0, 1]);
         assert_eq!(far.bytes(0, 24), [pattern(0, 8), pattern(1, 8), vec![0; 8]].concat());
         let back: Vec<_> = chain.into_iter().map(|it| it.into_buffers()[0].to_vec()).collect();
@@ -161,7 +162,7 @@ fn a_chain_stops_at_the_request_that_the_device_refuses() {
         Request::read(&target, into, &remote, 0).tag(pieces)
     };
     let (mut chain, too_many) = (Vec::from([4, 5, 1].map(read)), read(7));
-    assert_is!(near.jetty.post_all(&mut chain), Err(Error::Call { code: libc::EINVAL, .. }));
+    assert_matches!(near.jetty.post_all(&mut chain), Err(Error::Call { code: libc::EINVAL, .. }));
     assert_eq!(chain.remove(0).into_buffers().len(), 5);
     near.jetty.post_all(&mut chain).unwrap();
     assert_eq!([near.sent(), near.sent()].map(|it| (it.tag, it.len)), [(4, 32), (1, 8)]);
@@ -193,27 +194,30 @@ fn sizes_beyond_the_device_are_refused_by_name() {
         for (name, field) in fields {
             let mut config = QueueOptions::new(&context);
             *field(&mut config) = usize::MAX;
-            assert_is!(Jetty::with_options(&jfce, &config), Err(Error::Limit { what, .. }) if what == name);
+            assert_matches!(Jetty::with_options(&jfce, &config), Err(Error::Limit { what, .. }) if what == name);
             *field(&mut config) = 0;
             assert_eq!(Jetty::with_options(&jfce, &config).is_ok(), name == "inline");
         }
         let config = QueueOptions::new(&context);
         let no_room_for_the_marker = Jfc::new(&jfce, config.send_depth).unwrap();
-        assert_is!(Jfs::new(no_room_for_the_marker, &config), Err(Error::Limit { .. }));
-        assert_is!(Segment::new(&context, 0, Access::Local), Err(Error::Invalid(_)));
-        assert_is!(Segment::new(&context, usize::MAX, Access::Local), Err(Error::System { .. }));
-        assert_is!(BufferPool::new(&context, usize::MAX, 64), Err(Error::Limit { .. }));
+        assert_matches!(Jfs::new(no_room_for_the_marker, &config), Err(Error::Limit { .. }));
+        assert_matches!(Segment::new(&context, 0, Access::Local), Err(Error::Invalid(_)));
+        assert_matches!(
+            Segment::new(&context, usize::MAX, Access::Local),
+            Err(Error::System { .. })
+        );
+        assert_matches!(BufferPool::new(&context, usize::MAX, 64), Err(Error::Limit { .. }));
     });
 }
 
 #[test]
 fn segments_and_buffers_check_their_bounds() {
     let End { segment, pool, .. } = End::new(&Device::preferred().unwrap());
-    assert_is!(segment.write(End::SEGMENT - 1, &[0; 2]), Err(Error::Limit { .. }));
-    assert_is!(segment.read(usize::MAX, &mut [0; 2]), Err(Error::Limit { .. }));
-    assert_is!(segment.atomic(End::SEGMENT), Err(Error::Limit { .. }));
-    assert_is!(segment.atomic(4), Err(Error::Invalid(_)));
-    assert_is!(pool.take().unwrap().set_len(End::CAPACITY + 1), Err(Error::Limit { .. }));
+    assert_matches!(segment.write(End::SEGMENT - 1, &[0; 2]), Err(Error::Limit { .. }));
+    assert_matches!(segment.read(usize::MAX, &mut [0; 2]), Err(Error::Limit { .. }));
+    assert_matches!(segment.atomic(End::SEGMENT), Err(Error::Limit { .. }));
+    assert_matches!(segment.atomic(4), Err(Error::Invalid(_)));
+    assert_matches!(pool.take().unwrap().set_len(End::CAPACITY + 1), Err(Error::Limit { .. }));
     assert_eq!(std::iter::from_fn(|| pool.take()).collect::<Vec<_>>().len(), End::BUFFERS);
 }
 
@@ -222,9 +226,9 @@ fn closing_a_handle_that_is_in_use_says_so_and_harms_nothing() {
     everywhere(|device| {
         let Pair { mut near, mut far, target, .. } = Pair::new(device);
         near.jetty.post(Request::send(&target, near.segment.range(0..8))).unwrap();
-        assert_is!(target.close(), Err(Error::InUse));
-        assert_is!(near.segment.close(), Err(Error::InUse));
-        assert_is!(near.context.close(), Err(Error::InUse));
+        assert_matches!(target.close(), Err(Error::InUse));
+        assert_matches!(near.segment.close(), Err(Error::InUse));
+        assert_matches!(near.context.close(), Err(Error::InUse));
         far.post_receive(0);
         assert_eq!(near.jetty.wait(PATIENCE).unwrap().status, Status::SUCCESS);
     });

@@ -1,5 +1,6 @@
 //! Polling, sleeping, and being woken.
 
+use std::assert_matches;
 use std::os::fd::AsFd;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
@@ -8,18 +9,17 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use wharfage::Wait;
 use wharfage::urma::*;
 
-use crate::assert_is;
 use crate::support::*;
 
 #[test]
 fn an_idle_wait_runs_out_at_its_deadline() {
     everywhere(|device| {
         let mut end = End::new(device);
-        assert_is!(end.jetty.poll(), Ok(None));
-        assert_is!(end.jetty.wait(Wait::No), Err(Error::TimedOut));
+        assert_matches!(end.jetty.poll(), Ok(None));
+        assert_matches!(end.jetty.wait(Wait::No), Err(Error::TimedOut));
         let start = Instant::now();
-        assert_is!(end.jetty.wait(MOMENT), Err(Error::TimedOut));
-        assert_is!(end.jetty.wait_send(start + MOMENT * 2), Err(Error::TimedOut));
+        assert_matches!(end.jetty.wait(MOMENT), Err(Error::TimedOut));
+        assert_matches!(end.jetty.wait_send(start + MOMENT * 2), Err(Error::TimedOut));
         assert!((MOMENT * 2..PATIENCE).contains(&start.elapsed()));
     });
 }
@@ -45,7 +45,7 @@ fn a_send_waits_for_its_receive_and_then_wakes_the_sleeping_sender() {
         let Pair { mut near, mut far, target, .. } = Pair::new(device);
         for _ in 0..2 {
             near.jetty.post(Request::send(&target, b"early")).unwrap();
-            assert_is!(near.jetty.wait_send(MOMENT), Err(Error::TimedOut));
+            assert_matches!(near.jetty.wait_send(MOMENT), Err(Error::TimedOut));
             assert_eq!(woken_by(|| far.post_receive(0), || near.sent()).status, Status::SUCCESS);
         }
         for _ in 0..2 {
@@ -127,7 +127,7 @@ fn a_jfce_names_each_of_many_jfcs_once_and_its_descriptor_can_be_polled() {
                 expected.remove(expected.iter().position(|other| *other == id).unwrap());
             }
         }
-        assert_is!(jfce.wait(MOMENT), Err(Error::TimedOut));
+        assert_matches!(jfce.wait(MOMENT), Err(Error::TimedOut));
         assert!(!is_readable(Duration::ZERO));
     });
 }

@@ -205,7 +205,7 @@ impl<'a> Merged<'a> {
                 let is_inner = |ip: &Ip| ip.end == at && ip.stated_end(frame) == Some(frame.len());
                 let inner = starts.find_map(|start| Ip::at(frame, start).filter(is_inner))?;
                 let sums_it = outer.protocol == GRE && frame[outer.end] & GRE_HAS_CHECKSUM != 0;
-                (inner, Some(Some(outer).filter(|_| !sums_it)?))
+                (inner, Some((!sums_it).then_some(outer)?))
             }
         };
         let header_len = match ip.protocol {

@@ -133,7 +133,7 @@ impl Posted {
         let id = self.indexes[at].1.remove(&mut self.rings, bits, id);
         if self.indexes[at].1.is_empty() {
             let (_, index) = self.indexes.swap_remove(at);
-            self.spares.extend(Some(index).filter(|_| self.spares.len() < MAX_SPARES));
+            self.spares.extend((self.spares.len() < MAX_SPARES).then_some(index));
         }
         id
     }

@@ -68,8 +68,7 @@ impl Sender {
             }
             let queue = self.queue();
             let mut next = queue.choose(&mut dice);
-            let spend =
-                || self.settings.allowance.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1));
+            let spend = || self.settings.allowance.try_update(SeqCst, SeqCst, |n| n.checked_sub(1));
             let paused = next.take_if(|_| !queue.is_stopping && spend().is_err()).is_some();
             if queue.is_stopping {
                 if next.is_none() || stragglers == 0 {

@@ -42,7 +42,7 @@ pub fn add_device(inner: &Device) -> (Device, &'static Book) {
 
 /// A function that makes a child of its context; `$object` gives what else is known of it.
 macro_rules! creates {
-    ($call:ident($($argument:ident: $type:ty),*) -> $made:ty, $object:expr) => {{
+    ($call:ident($($argument:ident: $type:ty),* $(,)?) -> $made:ty, $object:expr) => {{
         unsafe extern "C" fn call(context: *mut urma_context_t, $($argument: $type),*) -> *mut $made {
             // SAFETY: the arguments are valid, and the book checks the handles among them.
             unsafe {
@@ -140,12 +140,15 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
 
     urma_create_jfce: creates!(urma_create_jfce() -> urma_jfce_t, Object::default()),
     urma_delete_jfce: destroys!(urma_delete_jfce(urma_jfce_t)),
-    urma_create_jfc: creates!(urma_create_jfc(config: *mut urma_jfc_cfg_t) -> urma_jfc_t, Object {
-        parents: vec![(*config).jfce.addr()],
-        room: (*config).depth.into(),
-        turn: ((*config).flag.bs.lock_free() != 0).then(Default::default),
-        ..Object::default()
-    }),
+    urma_create_jfc: creates!(
+        urma_create_jfc(config: *mut urma_jfc_cfg_t) -> urma_jfc_t,
+        Object {
+            parents: vec![(*config).jfce.addr()],
+            room: (*config).depth.into(),
+            turn: ((*config).flag.bs.lock_free() != 0).then(Default::default),
+            ..Object::default()
+        }
+    ),
     urma_delete_jfc: destroys!(urma_delete_jfc(urma_jfc_t)),
     urma_poll_jfc: poll_jfc,
     urma_rearm_jfc: uses!(urma_rearm_jfc(jfc: urma_jfc_t, solicited: bool) else FAIL,
@@ -162,32 +165,41 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
     ),
     urma_ack_jfc: ack_jfc,
 
-    urma_create_jfs: creates!(urma_create_jfs(config: *mut urma_jfs_cfg_t) -> urma_jfs_t,
-        sender(&*config, &[])),
+    urma_create_jfs: creates!(
+        urma_create_jfs(config: *mut urma_jfs_cfg_t) -> urma_jfs_t,
+        sender(&*config, &[])
+    ),
     urma_modify_jfs: modifies!(urma_modify_jfs(urma_jfs_t, urma_jfs_attr_t), SENDER_ERROR),
     urma_flush_jfs: flushes!(urma_flush_jfs(urma_jfs_t)),
     urma_delete_jfs: destroys!(urma_delete_jfs(urma_jfs_t)),
     urma_post_jfs_wr: posts!(urma_post_jfs_wr(urma_jfs_t, urma_jfs_wr_t)),
 
-    urma_create_jfr: creates!(urma_create_jfr(config: *mut urma_jfr_cfg_t) -> urma_jfr_t, Object {
-        parents: vec![(*config).jfc.addr()],
-        claim: Some(((*config).jfc.addr(), (*config).depth.into())),
-        ..Object::default()
-    }),
+    urma_create_jfr: creates!(
+        urma_create_jfr(config: *mut urma_jfr_cfg_t) -> urma_jfr_t,
+        Object {
+            parents: vec![(*config).jfc.addr()],
+            claim: Some(((*config).jfc.addr(), (*config).depth.into())),
+            ..Object::default()
+        }
+    ),
     urma_modify_jfr: modifies!(urma_modify_jfr(urma_jfr_t, urma_jfr_attr_t), RECEIVER_ERROR),
     urma_delete_jfr: destroys!(urma_delete_jfr(urma_jfr_t)),
     urma_post_jfr_wr: posts!(urma_post_jfr_wr(urma_jfr_t, urma_jfr_wr_t)),
 
-    urma_create_jetty: creates!(urma_create_jetty(config: *mut urma_jetty_cfg_t) -> urma_jetty_t,
-        sender(&(*config).jfs_cfg, &[(*config).__bindgen_anon_1.shared.jfr.addr()])),
+    urma_create_jetty: creates!(
+        urma_create_jetty(config: *mut urma_jetty_cfg_t) -> urma_jetty_t,
+        sender(&(*config).jfs_cfg, &[(*config).__bindgen_anon_1.shared.jfr.addr()])
+    ),
     urma_modify_jetty: modifies!(urma_modify_jetty(urma_jetty_t, urma_jetty_attr_t), SENDER_ERROR),
     urma_flush_jetty: flushes!(urma_flush_jetty(urma_jetty_t)),
     urma_delete_jetty: destroys!(urma_delete_jetty(urma_jetty_t)),
     urma_post_jetty_send_wr: posts!(urma_post_jetty_send_wr(urma_jetty_t, urma_jfs_wr_t)),
 
     urma_import_jetty: creates!(
-        urma_import_jetty(remote: *mut urma_rjetty_t, token: *mut urma_token_t)
-            -> urma_target_jetty_t,
+        urma_import_jetty(
+            remote: *mut urma_rjetty_t,
+            token: *mut urma_token_t,
+        ) -> urma_target_jetty_t,
         Object::default()
     ),
     urma_unimport_jetty: destroys!(urma_unimport_jetty(urma_target_jetty_t)),
@@ -208,13 +220,17 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
     ),
     urma_import_jetty_ex: creates!(
         urma_import_jetty_ex(
-            remote: *mut urma_rjetty_t, token: *mut urma_token_t, path: *mut urma_active_tp_cfg_t
+            remote: *mut urma_rjetty_t,
+            token: *mut urma_token_t,
+            path: *mut urma_active_tp_cfg_t,
         ) -> urma_target_jetty_t,
         Object::default()
     ),
     urma_import_jfr_ex: creates!(
         urma_import_jfr_ex(
-            remote: *mut urma_rjfr_t, token: *mut urma_token_t, path: *mut urma_active_tp_cfg_t
+            remote: *mut urma_rjfr_t,
+            token: *mut urma_token_t,
+            path: *mut urma_active_tp_cfg_t,
         ) -> urma_target_jetty_t,
         Object::default()
     ),
@@ -222,15 +238,21 @@ static API: LazyLock<Api> = LazyLock::new(|| Api {
 
     urma_alloc_token_id: creates!(urma_alloc_token_id() -> urma_token_id_t, Object::default()),
     urma_free_token_id: destroys!(urma_free_token_id(urma_token_id_t)),
-    urma_register_seg: creates!(urma_register_seg(config: *mut urma_seg_cfg_t) -> urma_target_seg_t, {
-        let memory = mappings().into_iter().find(|mapping| mapping.address == (*config).va);
-        let parents = [(*config).token_id.addr()].into_iter().filter(|&id| id != 0).collect();
-        Object { memory, parents, ..Object::default() }
-    }),
+    urma_register_seg: creates!(
+        urma_register_seg(config: *mut urma_seg_cfg_t) -> urma_target_seg_t,
+        {
+            let memory = mappings().into_iter().find(|mapping| mapping.address == (*config).va);
+            let parents = [(*config).token_id.addr()].into_iter().filter(|&id| id != 0).collect();
+            Object { memory, parents, ..Object::default() }
+        }
+    ),
     urma_unregister_seg: destroys!(urma_unregister_seg(urma_target_seg_t)),
     urma_import_seg: creates!(
         urma_import_seg(
-            seg: *mut urma_seg_t, token: *mut urma_token_t, at: u64, flag: urma_import_seg_flag_t
+            seg: *mut urma_seg_t,
+            token: *mut urma_token_t,
+            at: u64,
+            flag: urma_import_seg_flag_t,
         ) -> urma_target_seg_t,
         Object::default()
     ),

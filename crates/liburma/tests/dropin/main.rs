@@ -18,7 +18,7 @@ const EXPORTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/dropin/exports
 
 fn succeed(command: &mut Command) -> String {
     let Output { status, stdout, stderr } = command.output().unwrap();
-    let text = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
+    let text = String::from_utf8_lossy_owned([stdout, stderr].concat());
     assert!(status.success(), "{command:?}: {status}\n{text}");
     text
 }
