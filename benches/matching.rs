@@ -56,7 +56,7 @@ impl Rig {
 
     fn post(&mut self, number: u64, masks: u64) -> Result {
         let buffer = self.buffers.pop().unwrap_or_else(|| vec![0; 8].into());
-        Ok(self.receiver.post_receive(filter(number, masks), buffer, number).map(drop)?)
+        Ok(self.receiver.post_recv(filter(number, masks), buffer, number).map(drop)?)
     }
 
     fn complete(&mut self) -> Result {

@@ -18,7 +18,7 @@ fn play(serves: bool, mut from_peer: impl BufRead, mut to_peer: impl Write) -> R
     let context = Context::open()?;
     let mut jetty = Jetty::new(&context)?;
     let pool = BufferPool::new(&context, 1, 64)?;
-    jetty.post_receive(0, pool.take().ok_or("the pool is empty")?)?;
+    jetty.post_recv(0, pool.take().ok_or("the pool is empty")?)?;
 
     writeln!(to_peer, "{}", jetty.descriptor())?;
     let mut line = String::new();
@@ -32,9 +32,9 @@ fn play(serves: bool, mut from_peer: impl BufRead, mut to_peer: impl Write) -> R
             jetty.post(Request::send(&target, &ball))?;
         }
         // The completion hands the buffer back, and posting gives it away again.
-        let received = jetty.wait_receive(PATIENCE)?.into_result()?;
+        let received = jetty.wait_recv(PATIENCE)?.into_result()?;
         assert_eq!(received.buffers[0][..], ball);
-        jetty.post_receive(0, received.buffers)?;
+        jetty.post_recv(0, received.buffers)?;
         if !serves {
             jetty.post(Request::send(&target, &ball))?;
         }

@@ -27,7 +27,7 @@ async fn serve(mut endpoint: Endpoint, mut stop: oneshot::Receiver<()>) -> Resul
     loop {
         // A receive that loses the race has taken no message.
         tokio::select! {
-            request = endpoint.receive_owned(Filter::any_tag()) => {
+            request = endpoint.recv_owned(Filter::any_tag()) => {
                 let (envelope, mut text) = request?;
                 text.make_ascii_uppercase();
                 let tag = envelope.tag.ok_or("a request without a tag")?;
@@ -47,7 +47,7 @@ async fn ask(context: Context, address: String) -> Result {
     let (mut endpoint, server) = timeout(PATIENCE, Endpoint::attach(&context, &address)).await??;
     for number in 0..REQUESTS {
         endpoint.send(server.tag(number), format!("request {number}").as_bytes()).await?;
-        let (_, reply) = timeout(PATIENCE, endpoint.receive_owned(number)).await??;
+        let (_, reply) = timeout(PATIENCE, endpoint.recv_owned(number)).await??;
         if *reply != *format!("REQUEST {number}").as_bytes() {
             return Err(format!("request {number} got the wrong reply").into());
         }

@@ -72,8 +72,8 @@ impl Job {
         let (mut cells, width) = (self.first_cells(self.rank), self.width as usize);
         let (mut above, mut below) = (Parts::from(vec![0; width]), Parts::from(vec![0; width]));
         for step in (0..self.steps).map(|step| u64::from(step) << 8) {
-            let top = endpoint.post_receive(Filter::tag(step | DOWNWARDS).from(up), above, 0)?;
-            let bottom = endpoint.post_receive(Filter::tag(step | UPWARDS).from(down), below, 0)?;
+            let top = endpoint.post_recv(Filter::tag(step | DOWNWARDS).from(up), above, 0)?;
+            let bottom = endpoint.post_recv(Filter::tag(step | UPWARDS).from(down), below, 0)?;
             endpoint.send(up.tag(step | UPWARDS), &cells[..width], PATIENCE)?;
             endpoint.send(down.tag(step | DOWNWARDS), &cells[cells.len() - width..], PATIENCE)?;
             above = endpoint.wait_for(top, PATIENCE)?.into_result()?.buffers;
@@ -93,7 +93,7 @@ impl Job {
         let mut grid = vec![0; if self.rank == 0 { self.ranks as usize * cells.len() } else { 0 }];
         for (rank, rows) in (0..).zip(grid.chunks_mut(cells.len())) {
             let peer = endpoint.peer(&self.name(rank))?;
-            endpoint.receive(Filter::tag(RESULT).from(peer), rows, PATIENCE)?;
+            endpoint.recv(Filter::tag(RESULT).from(peer), rows, PATIENCE)?;
         }
         endpoint.close_timeout(PATIENCE)?;
         if self.rank == 0 { self.check(&grid) } else { Ok(()) }

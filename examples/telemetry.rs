@@ -41,7 +41,7 @@ fn sense(context: &Context, address: &str, arguments: &Arguments) -> Result {
     let connect = |number| {
         let options =
             WriterOptions::default().when_full(WhenFull::Drop).label(format!("sensor {number}"));
-        Writer::connect_with(context, address, &options, PATIENCE)
+        Writer::attach_with(context, address, &options, PATIENCE)
     };
     let mut sensors = (0..arguments.sensors).map(connect).collect::<ring::Result<Vec<_>>>()?;
     for line in 0..arguments.lines {

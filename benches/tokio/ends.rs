@@ -25,7 +25,7 @@ pub struct Names<'a> {
 pub trait End: Sized {
     async fn open(context: &Context, names: Names<'_>) -> Result<Self>;
     async fn send(&mut self, message: &[u8]) -> Result;
-    async fn receive(&mut self, into: &mut [u8]) -> Result;
+    async fn recv(&mut self, into: &mut [u8]) -> Result;
 }
 
 impl End for (QueChan, QueChan) {
@@ -38,7 +38,7 @@ impl End for (QueChan, QueChan) {
         Ok(self.0.push(message)?)
     }
 
-    async fn receive(&mut self, into: &mut [u8]) -> Result {
+    async fn recv(&mut self, into: &mut [u8]) -> Result {
         into.copy_from_slice(&self.1.dequeue()?.ok_or(ENDED)?);
         Ok(())
     }
@@ -54,7 +54,7 @@ impl End for (asynchronous::QueChan, asynchronous::QueChan) {
         Ok(self.0.push(message).await?)
     }
 
-    async fn receive(&mut self, into: &mut [u8]) -> Result {
+    async fn recv(&mut self, into: &mut [u8]) -> Result {
         into.copy_from_slice(&self.1.dequeue().await?.ok_or(ENDED)?);
         Ok(())
     }
@@ -63,14 +63,14 @@ impl End for (asynchronous::QueChan, asynchronous::QueChan) {
 impl End for (ring::Writer, ring::Reader) {
     async fn open(context: &Context, names: Names<'_>) -> Result<Self> {
         let reader = ring::Reader::listen(context, names.own)?;
-        Ok((ring::Writer::connect(context, names.other, Wait::Forever)?, reader))
+        Ok((ring::Writer::attach(context, names.other, Wait::Forever)?, reader))
     }
 
     async fn send(&mut self, message: &[u8]) -> Result {
         Ok(self.0.write_all(message)?)
     }
 
-    async fn receive(&mut self, into: &mut [u8]) -> Result {
+    async fn recv(&mut self, into: &mut [u8]) -> Result {
         Ok(self.1.read_exact(into)?)
     }
 }
@@ -85,7 +85,7 @@ pub trait Connect: Sized {
 impl Connect for Streams<asynchronous::Writer, asynchronous::Reader> {
     async fn connect(context: &Context, names: Names<'_>) -> Result<Self> {
         let reader = asynchronous::Reader::listen(context, names.own).await?;
-        Ok(Self(asynchronous::Writer::connect(context, names.other).await?, reader))
+        Ok(Self(asynchronous::Writer::attach(context, names.other).await?, reader))
     }
 }
 
@@ -114,7 +114,7 @@ where
         Ok(self.0.write_all(message).await?)
     }
 
-    async fn receive(&mut self, into: &mut [u8]) -> Result {
+    async fn recv(&mut self, into: &mut [u8]) -> Result {
         Ok(self.1.read_exact(into).await.map(drop)?)
     }
 }
@@ -131,8 +131,8 @@ impl End for (tagged::Endpoint, Peer) {
         Ok(self.0.send(self.1.tag(1), message, Wait::Forever)?)
     }
 
-    async fn receive(&mut self, into: &mut [u8]) -> Result {
-        Ok(self.0.receive_with(1, Wait::Forever, |_, bytes| into.copy_from_slice(bytes))?)
+    async fn recv(&mut self, into: &mut [u8]) -> Result {
+        Ok(self.0.recv_with(1, Wait::Forever, |_, bytes| into.copy_from_slice(bytes))?)
     }
 }
 
@@ -148,7 +148,7 @@ impl End for (asynchronous::Endpoint, Peer) {
         Ok(self.0.send(self.1.tag(1), message).await?)
     }
 
-    async fn receive(&mut self, into: &mut [u8]) -> Result {
-        Ok(self.0.receive_with(1, |_, bytes| into.copy_from_slice(bytes)).await?)
+    async fn recv(&mut self, into: &mut [u8]) -> Result {
+        Ok(self.0.recv_with(1, |_, bytes| into.copy_from_slice(bytes)).await?)
     }
 }

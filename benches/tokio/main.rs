@@ -103,8 +103,8 @@ impl<E: End> Side<E> {
 
     /// True if it was the last.
     #[inline(always)]
-    async fn receive(&mut self) -> Result<bool> {
-        self.end.receive(&mut self.incoming).await?;
+    async fn recv(&mut self) -> Result<bool> {
+        self.end.recv(&mut self.incoming).await?;
         let (first, last) = (&self.incoming[..8], &self.incoming[self.incoming.len() - 8..]);
         let number = u64::from_le_bytes(first.try_into()?);
         if number & !LAST != self.received || (self.incoming.len() >= 16 && first != last) {
@@ -116,7 +116,7 @@ impl<E: End> Side<E> {
 
     async fn round_trip(&mut self, is_last: bool) -> Result {
         self.send(is_last).await?;
-        self.receive().await.map(drop)
+        self.recv().await.map(drop)
     }
 
     /// Sends for about `time`, and returns the nanoseconds that each message took.
@@ -126,7 +126,7 @@ impl<E: End> Side<E> {
             for _ in 0..((1 << 20) / self.incoming.len()).clamp(1, 256) {
                 self.send(false).await?;
                 if is_echoed {
-                    self.receive().await?;
+                    self.recv().await?;
                 }
             }
         }
@@ -152,7 +152,7 @@ impl<E: End> Side<E> {
         for is_echoed in [false, false, true, true] {
             let mut is_last = false;
             while !is_last {
-                is_last = self.receive().await?;
+                is_last = self.recv().await?;
                 if is_echoed || is_last {
                     self.send(false).await?;
                 }

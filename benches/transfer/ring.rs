@@ -18,7 +18,7 @@ pub fn prepare(job: Job, session: &mut Session) -> Result<Round> {
     }
     if session.leads {
         let address = String::from_utf8(session.hear()?)?;
-        let mut writer = Writer::connect(&session.context, &address, PATIENCE)?;
+        let mut writer = Writer::attach(&session.context, &address, PATIENCE)?;
         let mut source = Source::new(job.size);
         return Ok(Box::new(move |count| write(&mut writer, &mut source, count)));
     }

@@ -17,13 +17,13 @@ const FAR_WINDOW_BYTES: usize = 4 << 20;
 /// What the two sides give the library.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Buffers {
-    /// `send` and `receive`, with slices
+    /// `send` and `recv`, with slices
     Borrowed,
-    /// `post_send` and `post_receive`, with the library's buffers
+    /// `post_send` and `post_recv`, with the library's buffers
     Shared,
     /// The same with vectors
     Vec,
-    /// `send` with a slice, and `post_receive` with the library's buffers
+    /// `send` with a slice, and `post_recv` with the library's buffers
     Mixed,
 }
 
@@ -103,7 +103,7 @@ impl Side {
                 self.ping()?;
             }
             if self.targets.is_empty() {
-                self.receive(left == 0)
+                self.recv(left == 0)
             } else {
                 self.consume_posted(1, left == 0)
             }?;
@@ -125,8 +125,8 @@ impl Side {
     }
 
     #[inline(always)]
-    fn receive(&mut self, last: bool) -> Result {
-        let len = self.endpoint.receive(self.filter, &mut self.slice, Wait::Forever)?.len;
+    fn recv(&mut self, last: bool) -> Result {
+        let len = self.endpoint.recv(self.filter, &mut self.slice, Wait::Forever)?.len;
         self.checker.check(&self.slice[..len], last)
     }
 
@@ -154,21 +154,16 @@ impl Side {
             return self.consume_posted(count, true);
         }
         if self.job.batch == 1 {
-            return (0..count).rev().try_for_each(|left| self.receive(left == 0));
+            return (0..count).rev().try_for_each(|left| self.recv(left == 0));
         }
         let (mut left, mut verdict) = (count, Ok(()));
         while left > 0 && verdict.is_ok() {
-            self.endpoint.receive_batch(
-                self.filter,
-                self.job.batch,
-                Wait::Forever,
-                |_, bytes| {
-                    left -= 1;
-                    if let Err(error) = self.checker.check(bytes, left == 0) {
-                        verdict = Err(error);
-                    }
-                },
-            )?;
+            self.endpoint.recv_batch(self.filter, self.job.batch, Wait::Forever, |_, bytes| {
+                left -= 1;
+                if let Err(error) = self.checker.check(bytes, left == 0) {
+                    verdict = Err(error);
+                }
+            })?;
         }
         verdict
     }
@@ -198,7 +193,7 @@ impl Side {
             while unposted > 0
                 && let Some(buffer) = self.targets.pop()
             {
-                self.endpoint.post_receive(self.filter, buffer, 0)?;
+                self.endpoint.post_recv(self.filter, buffer, 0)?;
                 unposted -= 1;
             }
             let completion = self.endpoint.wait(Wait::Forever)?;

@@ -57,7 +57,7 @@ impl TwoSided {
         let mut free: Vec<_> = std::iter::from_fn(|| pool.take()).collect();
         free.iter_mut().for_each(|buffer| buffer.copy_from_slice(&pattern(size)));
         for buffer in free.split_off(window) {
-            ends.jetty.post_receive(0, buffer)?;
+            ends.jetty.post_recv(0, buffer)?;
         }
         Ok(Self { source: Source::new(size), checker: Checker::new(ends.job), ends, free, sent: 0 })
     }
@@ -66,13 +66,13 @@ impl TwoSided {
         match (self.ends.job.test, leads) {
             (Test::SendBw, true) if self.ends.job.batch > 1 => self.send_batches(count),
             (Test::SendBw, true) => (0..count).rev().try_for_each(|left| self.send(left == 0)),
-            (Test::SendBw, false) => (0..count).rev().try_for_each(|left| self.receive(left == 0)),
+            (Test::SendBw, false) => (0..count).rev().try_for_each(|left| self.recv(left == 0)),
             (_, true) => (0..count)
                 .rev()
-                .try_for_each(|left| self.send(left == 0).and_then(|()| self.receive(left == 0))),
+                .try_for_each(|left| self.send(left == 0).and_then(|()| self.recv(left == 0))),
             (_, false) => (0..count)
                 .rev()
-                .try_for_each(|left| self.receive(left == 0).and_then(|()| self.send(left == 0))),
+                .try_for_each(|left| self.recv(left == 0).and_then(|()| self.send(left == 0))),
         }?;
         self.reap_while(|test| test.ends.jetty.in_flight() > 0)
     }
@@ -117,10 +117,10 @@ impl TwoSided {
         Ok(())
     }
 
-    fn receive(&mut self, last: bool) -> Result {
-        let Completion { buffers, .. } = self.ends.jetty.wait_receive(PATIENCE)?.into_result()?;
+    fn recv(&mut self, last: bool) -> Result {
+        let Completion { buffers, .. } = self.ends.jetty.wait_recv(PATIENCE)?.into_result()?;
         self.checker.check(&buffers[0], last)?;
-        Ok(self.ends.jetty.post_receive(0, buffers)?)
+        Ok(self.ends.jetty.post_recv(0, buffers)?)
     }
 }
 

@@ -154,7 +154,7 @@ impl LinkTask {
     fn serve(&mut self) -> Result<Option<Duration>> {
         let mut news = false;
         for _ in 0..TURN {
-            let Some(message) = self.wire.receive()? else { break };
+            let Some(message) = self.wire.recv()? else { break };
             news |= match message {
                 Control::ToOutlet(it) => self.outlet.as_mut().ok_or(UNEXPECTED)?.handle(it)?,
                 Control::ToInlet(it) => self.inlet.as_mut().ok_or(UNEXPECTED)?.handle(it)?,

@@ -421,9 +421,9 @@ impl Drop for Courier {
 }
 
 fn restock(jetty: &mut Jetty) -> Result<()> {
-    while jetty.poll_receive()?.is_some() {}
+    while jetty.poll_recv()?.is_some() {}
     while jetty.jfr().room() > 0 {
-        jetty.post_receive(0, Buffers::None)?;
+        jetty.post_recv(0, Buffers::None)?;
     }
     Ok(())
 }

@@ -115,7 +115,7 @@ fn call(
     ours.messages.iter().for_each(|message| wire.send(message));
     let mut theirs = Theirs::default();
     loop {
-        match wire.receive()? {
+        match wire.recv()? {
             Some(Control::Unknown) => return Ok(None),
             Some(message) => {
                 if theirs.take(message)? {

@@ -48,7 +48,7 @@ struct Lobby {
 
 impl Lobby {
     /// `None` if the listener has gone.
-    fn receive(&self, theirs: Theirs, wire: &Arc<Wire>) -> Result<Option<LinkTask>> {
+    fn recv(&self, theirs: Theirs, wire: &Arc<Wire>) -> Result<Option<LinkTask>> {
         let mut host = lock(&self.host);
         let Some((admit, poller)) = &mut *host else { return Ok(None) };
         if theirs.lane.is_none() && theirs.source.is_none() {
@@ -102,7 +102,7 @@ enum Outcome {
 impl Stranger {
     fn listen(&mut self) -> Result<Outcome> {
         // It ends, as no part of a handshake may come twice.
-        while let Some(message) = self.wire.receive()? {
+        while let Some(message) = self.wire.recv()? {
             let Some((protocol, name)) = &self.hello else {
                 let Control::Hello(protocol, name) = message else { return Err(UNEXPECTED) };
                 self.hello = Some((protocol, name));
@@ -122,7 +122,7 @@ impl Stranger {
                     Protocol::Tagged => "that is the name of a tagged endpoint",
                 }));
             }
-            let task = lobby.receive(std::mem::take(&mut self.theirs), &self.wire)?;
+            let task = lobby.recv(std::mem::take(&mut self.theirs), &self.wire)?;
             return Ok(task.map_or(Outcome::Unknown, |task| Outcome::Linked(Box::new(task))));
         }
         if self.since.elapsed() < HANDSHAKE_TIME {

@@ -50,7 +50,7 @@ impl Wire {
     }
 
     /// Sends now, or once the peer has made room. A failure ends the connection, which
-    /// [`receive`](Self::receive) reports.
+    /// [`recv`](Self::recv) reports.
     pub fn send(&self, message: &Control) {
         let mut bytes = [0; 1 + MAX_MESSAGE];
         let len = message.encode(&mut bytes[1..]);
@@ -62,13 +62,13 @@ impl Wire {
     }
 
     /// The next message, if one is waiting.
-    pub fn receive(&self) -> Result<Option<Control>> {
+    pub fn recv(&self) -> Result<Option<Control>> {
         match self {
             Self::Local(socket) => {
-                let received = socket.receive().map_err(|_| Error::PeerLost)?;
+                let received = socket.recv().map_err(|_| Error::PeerLost)?;
                 received.map(|message| Control::parse(message.bytes())).transpose()
             }
-            Self::Tcp(stream) => stream.receive(),
+            Self::Tcp(stream) => stream.recv(),
         }
     }
 
@@ -160,7 +160,7 @@ impl Stream {
         }
     }
 
-    fn receive(&self) -> Result<Option<Control>> {
+    fn recv(&self) -> Result<Option<Control>> {
         let mut unsent = lock(&self.unsent);
         if !unsent.is_empty() {
             self.send_unsent(&mut unsent);

@@ -10,7 +10,7 @@ use crate::link::{Listener, Poller, Protocol, Respite, Waiter};
 use crate::sync::Wait;
 use crate::urma::Context;
 
-/// Gives a ring of its own to every [`Writer`](super::Writer) that connects, and says which have
+/// Gives a ring of its own to every [`Writer`](super::Writer) that attaches, and says which have
 /// something to read.
 pub struct Collector {
     /// In the order of their ids.
@@ -46,7 +46,7 @@ impl Collector {
         })
     }
 
-    /// Where writers connect. It has the real port of a collector that was given port 0.
+    /// Where writers attach. It has the real port of a collector that was given port 0.
     pub fn address(&self) -> &str {
         &self.address
     }

@@ -10,7 +10,7 @@ pub(super) enum Found {
     Bytes,
     Nothing,
     End,
-    /// The writer gave up before it had connected.
+    /// The writer gave up before it had attached.
     NoWriter,
 }
 

@@ -12,7 +12,7 @@
 //! # let name = &format!("doc-ring-{}", std::process::id());
 //! let mut reader = Reader::listen(&context, name)?;
 //!
-//! let mut writer = Writer::connect(&context, name, Wait::Forever)?;
+//! let mut writer = Writer::attach(&context, name, Wait::Forever)?;
 //! writeln!(writer, "temperature {}", 21.5)?;
 //! writer.close()?;
 //!

@@ -67,7 +67,7 @@ impl WhenFull {
     }
 }
 
-/// How a writer connects.
+/// How a writer attaches.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct WriterOptions {

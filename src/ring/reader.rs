@@ -22,7 +22,7 @@ const MAX_LOSSES: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RingId(pub u64);
 
-/// A reader's own address, at which one writer can connect.
+/// A reader's own address, at which one writer can attach.
 struct Door {
     listener: Listener,
     has_writer: Arc<AtomicBool>,
@@ -53,7 +53,7 @@ pub struct Reader {
 
 impl Reader {
     /// Creates a ring for one writer at an [`Address`](crate::Address): `name`, or `host:port/name`
-    /// for other hosts. Reads wait for the writer to connect.
+    /// for other hosts. Reads wait for the writer to attach.
     pub fn listen(context: &Context, address: &str) -> Result<Self> {
         Self::listen_with(context, address, &RingOptions::default())
     }
@@ -104,7 +104,7 @@ impl Reader {
         }
     }
 
-    /// Where the writer connects. It has the real port of a reader that was given port 0.
+    /// Where the writer attaches. It has the real port of a reader that was given port 0.
     pub fn address(&self) -> &str {
         &self.address
     }

@@ -25,14 +25,14 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Connects to the [`Reader`](super::Reader) or [`Collector`](super::Collector) at an
+    /// Attaches to the [`Reader`](super::Reader) or [`Collector`](super::Collector) at an
     /// [`Address`](crate::Address), waiting for it to appear if need be.
-    pub fn connect(context: &Context, address: &str, wait: impl Into<Wait>) -> Result<Self> {
-        Self::connect_with(context, address, &WriterOptions::default(), wait)
+    pub fn attach(context: &Context, address: &str, wait: impl Into<Wait>) -> Result<Self> {
+        Self::attach_with(context, address, &WriterOptions::default(), wait)
     }
 
-    /// Connects with chosen options.
-    pub fn connect_with(
+    /// Attaches with chosen options.
+    pub fn attach_with(
         context: &Context,
         address: &str,
         options: &WriterOptions,

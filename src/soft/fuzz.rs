@@ -48,7 +48,7 @@ static FIXTURE: LazyLock<Mutex<Fixture>> = LazyLock::new(|| {
     let context = Device::software().open_on(None).unwrap();
     let (mut jetty, pool) =
         (Jetty::new(&context).unwrap(), BufferPool::new(&context, 4, 64).unwrap());
-    std::iter::from_fn(|| pool.take()).for_each(|buffer| jetty.post_receive(0, buffer).unwrap());
+    std::iter::from_fn(|| pool.take()).for_each(|buffer| jetty.post_recv(0, buffer).unwrap());
     let descriptor = Segment::new(&context, 8, Access::ReadWrite).unwrap().descriptor();
     let arena = memory::create(ARENA).unwrap().1;
     let export = |id, offset, access| {
@@ -128,8 +128,8 @@ impl Fixture {
         let bytes = bytes.get(size_of::<Sender>() % 8..).unwrap_or_default();
         let ((ours, peer), hub) = (sockets(), &node(&self.context).hub);
         feed(&peer, &*Incoming::start(hub.line(ours), hub), bytes, step);
-        while let Ok(received) = self.jetty.wait_receive(Wait::No) {
-            self.jetty.post_receive(0, received.buffers).unwrap();
+        while let Ok(received) = self.jetty.wait_recv(Wait::No) {
+            self.jetty.post_recv(0, received.buffers).unwrap();
         }
     }
 

@@ -75,7 +75,7 @@ pub static API: Api = Api {
     urma_create_jfr: queues::create_jfr,
     urma_modify_jfr: queues::modify_jfr,
     urma_delete_jfr: queues::delete_jfr,
-    urma_post_jfr_wr: queues::post_receive,
+    urma_post_jfr_wr: queues::post_recv,
     urma_create_jetty: queues::create_jetty,
     urma_modify_jetty: queues::modify_jetty,
     urma_flush_jetty: queues::flush,

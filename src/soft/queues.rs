@@ -340,7 +340,7 @@ pub(super) unsafe extern "C" fn delete_jfr(jfr: *mut urma_jfr_t) -> urma_status_
     }
 }
 
-pub(super) unsafe extern "C" fn post_receive(
+pub(super) unsafe extern "C" fn post_recv(
     jfr: *mut urma_jfr_t,
     first: *mut urma_jfr_wr_t,
     bad: *mut *mut urma_jfr_wr_t,

@@ -135,7 +135,7 @@ impl Socket {
     }
 
     /// Sends now, or once the peer has made room. A failure ends the connection, which
-    /// [`receive`](Self::receive) reports.
+    /// [`recv`](Self::recv) reports.
     pub fn send(&self, bytes: &[u8], fds: &[BorrowedFd<'_>]) {
         let mut unsent = lock(&self.unsent);
         if unsent.is_empty() && self.try_send(bytes, fds) {
@@ -184,7 +184,7 @@ impl Socket {
     }
 
     /// The next message, if one is waiting. An error means that the connection has ended.
-    pub fn receive(&self) -> io::Result<Option<Received>> {
+    pub fn recv(&self) -> io::Result<Option<Received>> {
         self.send_unsent();
         let mut message = Received { buffer: [0; MAX_MESSAGE], len: 0, fds: Vec::new() };
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
@@ -196,10 +196,10 @@ impl Socket {
             Err(Errno::AGAIN) if !self.task.is_alarmed() => return Ok(None),
             Err(Errno::AGAIN) => {
                 self.shut_down();
-                return self.receive();
+                return self.recv();
             }
             // Reported once, ahead of the peer's last messages.
-            Err(Errno::CONNRESET) => return self.receive(),
+            Err(Errno::CONNRESET) => return self.recv(),
             Err(error) => return Err(error.into()),
         };
         for rights in control.drain() {
@@ -213,7 +213,7 @@ impl Socket {
     /// Handles a turn's worth of waiting messages. An error means that the connection has ended.
     pub fn drain(&self, mut handle: impl FnMut(Received) -> io::Result<()>) -> io::Result<()> {
         for _ in 0..64 {
-            let Some(message) = self.receive()? else { break };
+            let Some(message) = self.recv()? else { break };
             handle(message).inspect_err(|_| self.shut_down())?;
         }
         Ok(())

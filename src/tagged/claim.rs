@@ -15,7 +15,7 @@ use crate::sync::Wait;
 /// ```compile_fail,E0382
 /// # use wharfage::tagged::{Claim, Endpoint};
 /// fn twice(endpoint: &mut Endpoint, claim: Claim) {
-///     endpoint.receive_claimed(claim, &mut [0; 8]).unwrap();
+///     endpoint.recv_claimed(claim, &mut [0; 8]).unwrap();
 ///     claim.discard();
 /// }
 /// ```
@@ -120,7 +120,7 @@ impl Endpoint {
         Ok(lane.filter(|&lane| Some(self.lanes[lane].stamp) == stamp))
     }
 
-    /// Like [`post_receive`](Self::post_receive), for a claimed message. It is never refused, as the
+    /// Like [`post_recv`](Self::post_recv), for a claimed message. It is never refused, as the
     /// claim is used up: every failure is in the completion.
     pub fn post_claimed(
         &mut self,
@@ -140,9 +140,9 @@ impl Endpoint {
         ticket
     }
 
-    /// Like [`receive`](Self::receive), for a claimed message. It waits until a large one has moved
+    /// Like [`recv`](Self::recv), for a claimed message. It waits until a large one has moved
     /// or its sender is lost; for a deadline, [post](Self::post_claimed) the receive.
-    pub fn receive_claimed(&mut self, mut claim: Claim, buffer: &mut [u8]) -> Result<Envelope> {
+    pub fn recv_claimed(&mut self, mut claim: Claim, buffer: &mut [u8]) -> Result<Envelope> {
         let (envelope, lane) = (claim.envelope, self.lane_of(&claim)?);
         if let (Some(Body::Offered(offer)), Some(lane)) = (&claim.body, lane)
             && let Some(loan) = self.lanes[lane].receiver.borrow(offer, Wait::Forever)

@@ -67,10 +67,10 @@ const LINGER: Duration = Duration::from_secs(5);
 /// sender.send(peer.tag(2), b"second", Wait::Forever)?;
 ///
 /// let mut buffer = [0; 16];
-/// let envelope = receiver.receive(2, &mut buffer, Wait::Forever)?;
+/// let envelope = receiver.recv(2, &mut buffer, Wait::Forever)?;
 /// assert_eq!(&buffer[..envelope.len], b"second");
 ///
-/// let ticket = receiver.post_receive(Filter::any_tag().from(envelope.peer), vec![0; 16], 0)?;
+/// let ticket = receiver.post_recv(Filter::any_tag().from(envelope.peer), vec![0; 16], 0)?;
 /// assert_eq!(receiver.wait_for(ticket, Wait::Forever)?.into_result()?.bytes(), b"first");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```

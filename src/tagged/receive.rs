@@ -206,7 +206,7 @@ impl Endpoint {
     /// [`Error::TimedOut`], or [`Error::Empty`] with [`Wait::No`], no message has been taken. A
     /// large one may have begun to move, and keeps no more bytes than this call had room for.
     #[inline(always)]
-    pub fn receive(
+    pub fn recv(
         &mut self,
         filter: impl Into<Filter>,
         buffer: &mut [u8],
@@ -218,8 +218,8 @@ impl Endpoint {
         self.conclude(envelope, stored)
     }
 
-    /// Like [`receive`](Self::receive), but fills any number of segments in turn.
-    pub fn receive_vectored(
+    /// Like [`recv`](Self::recv), but fills any number of segments in turn.
+    pub fn recv_vectored(
         &mut self,
         filter: impl Into<Filter>,
         segments: &mut [&mut [u8]],
@@ -231,10 +231,10 @@ impl Endpoint {
         self.conclude(envelope, stored)
     }
 
-    /// Like [`receive`](Self::receive), but lends the payload to `read` where it lies, whatever its
+    /// Like [`recv`](Self::recv), but lends the payload to `read` where it lies, whatever its
     /// length.
     #[inline(always)]
-    pub fn receive_with<R>(
+    pub fn recv_with<R>(
         &mut self,
         filter: impl Into<Filter>,
         wait: impl Into<Wait>,
@@ -247,9 +247,9 @@ impl Endpoint {
         self.conclude(envelope, stored).map(|_| result)
     }
 
-    /// Like [`receive`](Self::receive), but returns the payload in memory of its own, whatever its
+    /// Like [`recv`](Self::recv), but returns the payload in memory of its own, whatever its
     /// length. A large message is moved there in steps, and not copied again.
-    pub fn receive_owned(
+    pub fn recv_owned(
         &mut self,
         filter: impl Into<Filter>,
         wait: impl Into<Wait>,
@@ -270,10 +270,10 @@ impl Endpoint {
         self.conclude(envelope, part.len()).map(|envelope| (envelope, part))
     }
 
-    /// Lends `read` one message as [`receive_with`](Self::receive_with) does, and then matching ones
+    /// Lends `read` one message as [`recv_with`](Self::recv_with) does, and then matching ones
     /// that are ready behind it, up to `max` in all. Returns how many that was.
     #[inline]
-    pub fn receive_batch(
+    pub fn recv_batch(
         &mut self,
         filter: impl Into<Filter>,
         max: usize,
@@ -284,7 +284,7 @@ impl Endpoint {
             return Err(Error::Invalid("a batch must have room for a message"));
         }
         let (filter, mut count) = (filter.into(), 1);
-        self.receive_with(filter, wait, &mut read)?;
+        self.recv_with(filter, wait, &mut read)?;
         let is_next = self.posted.is_empty() && self.held.queue.is_empty();
         let Some(lane) = self.lanes.get_mut(self.turn).filter(|_| is_next) else { return Ok(1) };
         while count < max
@@ -304,7 +304,7 @@ impl Endpoint {
     /// Starts a receive into `buffers`, which are filled in turn, each up to its length. The
     /// completion hands them back. A large message moves straight into them, in later calls.
     #[inline(always)]
-    pub fn post_receive(
+    pub fn post_recv(
         &mut self,
         filter: impl Into<Filter>,
         buffers: impl Into<Parts>,
@@ -323,11 +323,11 @@ impl Endpoint {
             self.posted.push(ticket.slot, filter.pattern(), ticket.serial);
             return Ok(ticket);
         }
-        self.post_receive_slowly(filter, buffers, report)
+        self.post_recv_slowly(filter, buffers, report)
     }
 
     #[inline(never)]
-    fn post_receive_slowly(
+    fn post_recv_slowly(
         &mut self,
         filter: Filter,
         buffers: Parts,

@@ -24,13 +24,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Connects to a reader or a collector, waiting for it to appear if need be.
-    pub async fn connect(context: &Context, address: &str) -> Result<Self> {
-        Self::connect_with(context, address, &WriterOptions::default()).await
+    /// Attaches to a reader or a collector, waiting for it to appear if need be.
+    pub async fn attach(context: &Context, address: &str) -> Result<Self> {
+        Self::attach_with(context, address, &WriterOptions::default()).await
     }
 
-    /// Connects with chosen options.
-    pub async fn connect_with(
+    /// Attaches with chosen options.
+    pub async fn attach_with(
         context: &Context,
         address: &str,
         options: &WriterOptions,
@@ -134,7 +134,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Creates a ring for one writer. Reads wait for the writer to connect.
+    /// Creates a ring for one writer. Reads wait for the writer to attach.
     pub async fn listen(context: &Context, address: &str) -> Result<Self> {
         Self::listen_with(context, address, &RingOptions::default()).await
     }

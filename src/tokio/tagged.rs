@@ -176,7 +176,7 @@ impl Endpoint {
     /// Waits for a message, and lends its payload to `read` where it lies. If the future is dropped, no
     /// message is taken.
     #[inline]
-    pub async fn receive_with<R>(
+    pub async fn recv_with<R>(
         &mut self,
         filter: impl Into<Filter>,
         read: impl FnOnce(&Envelope, &[u8]) -> R,
@@ -187,7 +187,7 @@ impl Endpoint {
             read.take().expect("one message is lent")(envelope, payload)
         };
         if self.watcher.lets_pass() {
-            match self.endpoint.receive_with(filter, Wait::No, &mut once) {
+            match self.endpoint.recv_with(filter, Wait::No, &mut once) {
                 Ok(result) => {
                     self.respite.count(0);
                     return Ok(result);
@@ -196,21 +196,21 @@ impl Endpoint {
                 Err(error) => return Err(error),
             }
         }
-        self.call(Need::Arrival, |it| it.receive_with(filter, Wait::No, &mut once)).await
+        self.call(Need::Arrival, |it| it.recv_with(filter, Wait::No, &mut once)).await
     }
 
-    /// Like [`receive_with`](Self::receive_with), but hands the payload over. A large one is not
+    /// Like [`recv_with`](Self::recv_with), but hands the payload over. A large one is not
     /// copied again.
-    pub async fn receive_owned(&mut self, filter: impl Into<Filter>) -> Result<(Envelope, Part)> {
+    pub async fn recv_owned(&mut self, filter: impl Into<Filter>) -> Result<(Envelope, Part)> {
         let filter = filter.into();
-        let received = self.call(Need::Arrival, |it| it.receive_owned(filter, Wait::No)).await;
+        let received = self.call(Need::Arrival, |it| it.recv_owned(filter, Wait::No)).await;
         received.inspect(|(envelope, _)| charge(envelope.len))
     }
 
     /// Waits for one message, and lends `read` that one and matching ones that are ready behind it,
     /// up to `max` and 4,096 in all. Returns how many that was.
     #[inline]
-    pub async fn receive_batch(
+    pub async fn recv_batch(
         &mut self,
         filter: impl Into<Filter>,
         max: usize,
@@ -221,7 +221,7 @@ impl Endpoint {
             bytes += size_of::<Envelope>() + payload.len();
             read(envelope, payload);
         };
-        let batch = |it: &mut tagged::Endpoint| it.receive_batch(filter, max, Wait::No, &mut count);
+        let batch = |it: &mut tagged::Endpoint| it.recv_batch(filter, max, Wait::No, &mut count);
         self.call(Need::Arrival, batch).await.inspect(|_| charge(bytes))
     }
 
@@ -254,15 +254,15 @@ impl Endpoint {
         self.get_mut().post_send(to, buffers, report)
     }
 
-    /// See [`tagged::Endpoint::post_receive`].
+    /// See [`tagged::Endpoint::post_recv`].
     #[inline]
-    pub fn post_receive(
+    pub fn post_recv(
         &mut self,
         filter: impl Into<Filter>,
         buffers: impl Into<Parts>,
         report: impl Into<Report>,
     ) -> Result<Ticket, Refused> {
-        self.get_mut().post_receive(filter, buffers, report)
+        self.get_mut().post_recv(filter, buffers, report)
     }
 
     /// See [`tagged::Endpoint::post_claimed`].

@@ -106,8 +106,8 @@ impl Completions<Jetty> {
     }
 
     /// The next completion of a receive.
-    pub async fn wait_receive(&mut self) -> Result<Completion> {
-        self.wait_on_one_side(Jetty::arm_receive, Jetty::poll_receive).await
+    pub async fn wait_recv(&mut self) -> Result<Completion> {
+        self.wait_on_one_side(Jetty::arm_recv, Jetty::poll_recv).await
     }
 }
 

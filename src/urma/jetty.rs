@@ -44,13 +44,13 @@ impl Jetty {
 
     /// Offers buffers for one message; see [`Jfr::post`].
     #[inline(always)]
-    pub fn post_receive(&mut self, tag: u64, buffers: impl Into<Buffers>) -> Result<(), Refused> {
+    pub fn post_recv(&mut self, tag: u64, buffers: impl Into<Buffers>) -> Result<(), Refused> {
         self.jfr.post(tag, buffers)
     }
 
     /// The next completion of a receive, if there is one.
     #[inline(always)]
-    pub fn poll_receive(&mut self) -> Result<Option<Completion>> {
+    pub fn poll_recv(&mut self) -> Result<Option<Completion>> {
         self.jfr.poll()
     }
 
@@ -74,7 +74,7 @@ impl Jetty {
 
     /// The next completion of a receive. It polls for a moment, then sleeps.
     #[inline(always)]
-    pub fn wait_receive(&mut self, wait: impl Into<Wait>) -> Result<Completion> {
+    pub fn wait_recv(&mut self, wait: impl Into<Wait>) -> Result<Completion> {
         self.jfr.wait(wait)
     }
 
@@ -85,7 +85,7 @@ impl Jetty {
     }
 
     /// Has the next completion of a receive raise an event on the [`Jfce`].
-    pub fn arm_receive(&mut self) -> Result<()> {
+    pub fn arm_recv(&mut self) -> Result<()> {
         self.jfr.arm()
     }
 

@@ -10,7 +10,7 @@
 //! let context = Context::open()?;
 //! let (mut client, mut server) = (Jetty::new(&context)?, Jetty::new(&context)?);
 //! let pool = BufferPool::new(&context, 16, 4096)?;
-//! server.post_receive(0, pool.take().unwrap())?;
+//! server.post_recv(0, pool.take().unwrap())?;
 //!
 //! // A descriptor turns into text or bytes, for a peer in another process.
 //! let target = context.import_jetty(&server.descriptor())?;

@@ -92,7 +92,7 @@ fn run(machine: Machine, scenario: usize, failing: Option<(&str, u64)>) -> (Stri
     let mut peer = Peer::spawn(|line| {
         let log = tempfile::NamedTempFile::new().unwrap();
         tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).init();
-        let result = SCENARIOS[usize::from(line.receive()[0])](machine);
+        let result = SCENARIOS[usize::from(line.recv()[0])](machine);
         line.send(result.err().map(|error| error.to_string()).unwrap_or_default().as_bytes());
         line.send(&std::fs::read(log).unwrap());
     });

@@ -7,13 +7,13 @@ fn write_while_sending(jetty: &mut Jetty, target: &RemoteJetty, mut buffer: Buff
 }
 
 fn read_while_receiving(jetty: &mut Jetty, buffer: Buffer) -> u8 {
-    jetty.post_receive(0, buffer).unwrap();
+    jetty.post_recv(0, buffer).unwrap();
     buffer[0]
 }
 
 fn keep_a_slice(jetty: &mut Jetty, buffer: Buffer) -> u8 {
     let bytes = &buffer[..];
-    jetty.post_receive(0, buffer).unwrap();
+    jetty.post_recv(0, buffer).unwrap();
     bytes[0]
 }
 

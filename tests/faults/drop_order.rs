@@ -35,7 +35,7 @@ fn shared_and_bound_handles(
 fn busy_handles(device: &Device, seed: u64) -> Vec<Box<dyn Any + Send>> {
     let Pair { mut near, mut far, target, remote } = Pair::new(device);
     let (local, lone) = (near.segment.clone(), BufferPool::new(&near.context, 1, 64).unwrap());
-    far.post_receive(0);
+    far.post_recv(0);
     far.jetty.arm().unwrap();
     near.jetty.arm().unwrap();
     if seed.is_multiple_of(2) {
@@ -43,8 +43,8 @@ fn busy_handles(device: &Device, seed: u64) -> Vec<Box<dyn Any + Send>> {
         let first = near.complete(Request::write(&target, b"", &remote, 0).immediate(0));
         assert_eq!(first.status, Status::SUCCESS);
     }
-    near.post_receive(0);
-    far.post_receive(0);
+    near.post_recv(0);
+    far.post_recv(0);
     let mut chain = vec![
         Request::write(&target, near.buffer(0, 900), &remote, 0).unsignalled(),
         Request::read(&target, lone.take().unwrap(), &remote, 0),

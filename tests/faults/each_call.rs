@@ -46,7 +46,7 @@ fn life(device: &Device, closes: bool) -> Result<()> {
     other.bind(&to_one)?;
     one.post(Request::fetch_add(&to_other, &remote, 0, 1_u64))?;
 
-    jetty.post_receive(0, buffer()?)?;
+    jetty.post_recv(0, buffer()?)?;
     jetty.post(Request::send(&to_jfr, buffer()?))?;
     jfs.post(Request::read(&to_jetty, buffer()?, &remote, 0))?;
     jfs.post(Request::send(&to_jfr, segment.range(0..8)))?;

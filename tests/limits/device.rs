@@ -57,7 +57,7 @@ fn a_write_with_an_immediate_has_12_pieces_or_192_inline_bytes() {
         (Payload::Ranges(&ranges[1..]), Payload::Ranges(&ranges), "is 13, but the limit is 12"),
         (Payload::Inline(&bytes[1..]), Payload::Inline(&bytes), "is 193, but the limit is 192"),
     ] {
-        far.post_receive(0, Buffers::None).unwrap();
+        far.post_recv(0, Buffers::None).unwrap();
         near.post(write(most)).unwrap();
         far.wait(PATIENCE).unwrap().check().unwrap();
         assert_says(near.post(write(more)), refusal);

@@ -116,7 +116,7 @@ fn a_sender_has_1024_messages_unmatched_in_few_descriptors() {
             });
             assert_matches!(sender.send(peer, &[0; 8192], Wait::No), Err(Error::Full));
             for tag in (0..1024).rev() {
-                assert!(receiver.receive_with(tag, PATIENCE, |_, it| it == message(tag)).unwrap());
+                assert!(receiver.recv_with(tag, PATIENCE, |_, it| it == message(tag)).unwrap());
             }
             sender.flush(PATIENCE).unwrap();
         })
@@ -133,7 +133,7 @@ fn large_messages_and_items_that_are_kept_take_few_descriptors() {
                 sender.send(peer, &pattern(seed, 8192), PATIENCE).unwrap();
                 producer.push(&pattern(seed, 8192)).unwrap();
                 let item = owner.dequeue_timeout(PATIENCE).unwrap().unwrap().into_owned();
-                [item.payload, receiver.receive_owned(Filter::untagged(), PATIENCE).unwrap().1]
+                [item.payload, receiver.recv_owned(Filter::untagged(), PATIENCE).unwrap().1]
             };
             let kept = with_few_descriptors(|| Vec::from_iter((0..600).map(pass)));
             for (seed, parts) in (0..).zip(kept) {

@@ -59,7 +59,7 @@ fn post_and_poll() {
         let Pair { mut near, mut far, target, remote } = Pair::new(&device());
         let local = near.segment.clone();
         assert_none_per_round(100_000, || {
-            far.post_receive(0);
+            far.post_recv(0);
             let requests = [
                 Request::write(&target, b"inline", &remote, 0).unsignalled(),
                 Request::read(&target, local.range(0..64), &remote, 0),

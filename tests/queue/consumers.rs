@@ -58,7 +58,7 @@ fn what_a_killed_consumer_had_not_acknowledged_comes_again_marked() {
             expect(&mut consumer, 0, 9);
             let _unacknowledged = consumer.dequeue().unwrap();
             line.nudge();
-            line.receive();
+            line.recv();
         })
     };
     for len in [9, 200_000] {
@@ -68,7 +68,7 @@ fn what_a_killed_consumer_had_not_acknowledged_comes_again_marked() {
         producer.push_vectored(&[&pattern(1, len)], b"context", PATIENCE).unwrap();
         producer.close().unwrap();
         peer.line.send(owner.address().as_bytes());
-        peer.line.receive();
+        peer.line.recv();
         // The stream cannot end while the item may come back.
         assert_matches!(owner.dequeue_timeout(MOMENT), Err(Error::TimedOut));
         let item = woken_by(|| peer.kill(), || owner.dequeue_timeout(PATIENCE)).unwrap().unwrap();
@@ -131,7 +131,7 @@ fn a_consumer_whose_wait_has_run_out_is_left_no_item() {
 
 #[test]
 fn a_consumer_hears_of_a_lost_producer_and_of_a_closed_or_dead_owner() {
-    let mut peer = owner_process(|_owner, line| drop(line.receive()));
+    let mut peer = owner_process(|_owner, line| drop(line.recv()));
     let mut orphan = consumer(&device(), &peer.line.receive_text(), 1);
     peer.stop();
     assert_matches!(promptly(|| orphan.dequeue_timeout(MOMENT)), Err(Error::TimedOut));

@@ -106,7 +106,7 @@ fn a_full_queue_hands_the_buffer_back_at_once() {
 
 #[test]
 fn a_buffer_stays_out_while_a_stopped_owner_may_read_it_and_comes_back_when_that_dies() {
-    let mut peer = owner_process(|_owner, line| drop(line.receive()));
+    let mut peer = owner_process(|_owner, line| drop(line.recv()));
     let context = device().open().unwrap();
     let mut producer = QueChan::attach(&context, &peer.line.receive_text(), PATIENCE).unwrap();
     producer.submit(vec![1], Wait::No).unwrap();

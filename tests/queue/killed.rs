@@ -30,11 +30,11 @@ const CASES: [(usize, bool); 4] = [(56, true), (56, false), (1 << 20, true), (1 
 fn a_killed_producer_is_lost_after_whole_items_only() {
     let spawn = || {
         producer_process(|mut producer, line| {
-            let (len, is_busy) = CASES[usize::from(line.receive()[0])];
+            let (len, is_busy) = CASES[usize::from(line.recv()[0])];
             for seed in 0..if is_busy { u64::MAX } else { 1 } {
                 put(&mut producer, &pattern(seed, len));
             }
-            line.receive();
+            line.recv();
         })
     };
     for (case, (len, _)) in (0..).zip(CASES) {
@@ -54,9 +54,9 @@ fn a_killed_producer_is_lost_after_whole_items_only() {
 fn a_killed_owner_fails_every_call_of_its_producer() {
     let spawn = || {
         owner_process(|mut owner, line| {
-            let (_, is_busy) = CASES[usize::from(line.receive()[0])];
+            let (_, is_busy) = CASES[usize::from(line.recv()[0])];
             while is_busy && take(&mut owner).is_ok() {}
-            line.receive();
+            line.recv();
         })
     };
     for (case, (len, _)) in (0..).zip(CASES) {
@@ -71,7 +71,7 @@ fn a_killed_owner_fails_every_call_of_its_producer() {
 
 #[test]
 fn a_producer_with_room_to_spare_notices_too() {
-    let mut peer = owner_process(|_owner, line| drop(line.receive()));
+    let mut peer = owner_process(|_owner, line| drop(line.recv()));
     let mut producer = attach(&device(), &peer.line.receive_text());
     assert_loss_is_noticed(peer, || {
         std::thread::sleep(Duration::from_millis(10));
@@ -87,10 +87,10 @@ fn flushed_items_outlive_a_killed_producer_and_an_unfetched_one_never_comes_in_p
         producer.flush(PATIENCE).unwrap();
         put(&mut producer, &pattern(2, 1 << 20));
         line.nudge();
-        line.receive();
+        line.recv();
     });
     let mut owner = owner_for(&mut peer);
-    peer.line.receive();
+    peer.line.recv();
     peer.kill();
     expect(&mut owner, 0, LARGE);
     expect(&mut owner, 1, 9);
@@ -112,7 +112,7 @@ fn nothing_has_a_file_to_leave_and_a_killed_owners_name_is_free() {
         let listener = sockets.lines().find(|line| line.ends_with(owner.address())).unwrap();
         assert!(listener.contains(" @"), "not an abstract name: {listener}");
         line.send(owner.address().as_bytes());
-        line.receive();
+        line.recv();
     });
     let (name, context) = (peer.line.receive_text(), device().open().unwrap());
     assert_matches!(QueChan::listen(&context, &name), Err(Error::NameTaken(_)));
@@ -137,7 +137,7 @@ fn fork_a_lingerer(line: &mut Line) {
 fn a_forked_child_does_not_hide_its_parents_death() {
     let mut peer = producer_process(|_producer, line| fork_a_lingerer(line));
     let mut owner = owner_for(&mut peer);
-    peer.line.receive();
+    peer.line.recv();
     rustix::process::kill_process(peer.pid(), rustix::process::Signal::KILL).unwrap();
     assert_matches!(take(&mut owner), Err(Error::ProducerLost));
 }

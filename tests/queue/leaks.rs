@@ -82,7 +82,7 @@ fn an_owner_that_stays_keeps_nothing_of_producers_that_have_gone() {
         let spawn = || {
             producer_process(|mut producer, line| {
                 put(&mut producer, &pattern(0, LARGE));
-                line.receive();
+                line.recv();
             })
         };
         let peers = [(); 6].map(|()| spawn());

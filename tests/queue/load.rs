@@ -94,7 +94,7 @@ fn soak(items: u64, kills: u64) {
         let texts =
             [&address, acknowledged.path().to_str().unwrap(), &ids.next().unwrap().to_string()];
         texts.iter().for_each(|text| peer.line.send(text.as_bytes()));
-        peer.line.receive();
+        peer.line.recv();
         peer
     };
     let (mut other, total, mut sizes) =

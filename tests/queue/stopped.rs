@@ -84,14 +84,14 @@ fn dequeueing_from_a_stopped_producer() {
         for (seed, len) in [(0, 9), (1, LARGE)] {
             put(&mut producer, &pattern(seed, len));
             line.nudge();
-            line.receive();
+            line.recv();
         }
         line.nudge();
-        line.receive();
+        line.recv();
     });
     let mut owner = owner_for(&mut peer);
     for (seed, len) in [(0, 9), (1, LARGE)] {
-        peer.line.receive();
+        peer.line.recv();
         peer.stop();
         // Whether a device can read a stopped process's memory is its own affair.
         let early = promptly(|| owner.dequeue_timeout(MOMENT).map(|item| item.unwrap().to_vec()));
@@ -104,7 +104,7 @@ fn dequeueing_from_a_stopped_producer() {
         }
         peer.line.nudge();
     }
-    peer.line.receive();
+    peer.line.recv();
     peer.line.nudge();
     assert_matches!(take(&mut owner), Ok(None));
     peer.finish();
@@ -116,11 +116,11 @@ fn an_owner_closes_in_the_middle_of_fetching_from_a_stopped_producer() {
         put(&mut producer, &pattern(0, LARGE));
         put(&mut producer, &pattern(1, LARGE * 9));
         line.nudge();
-        line.receive();
+        line.recv();
         assert_matches!(promptly(|| producer.close()), Err(Error::Closed));
     });
     let mut owner = owner_for(&mut peer);
-    peer.line.receive();
+    peer.line.recv();
     expect(&mut owner, 0, LARGE);
     peer.stop();
     promptly(|| {

@@ -63,11 +63,11 @@ fn what_is_past_a_limit_is_refused() {
         WriterOptions::default().when_full(WhenFull::Drop).label("é".repeat(64) + &"x".repeat(len))
     };
     assert_matches!(
-        Writer::connect_with(&context, reader.address(), &labelled(1), PATIENCE),
+        Writer::attach_with(&context, reader.address(), &labelled(1), PATIENCE),
         Err(Error::Invalid(_))
     );
     let mut writer =
-        Writer::connect_with(&context, reader.address(), &labelled(0), PATIENCE).unwrap();
+        Writer::attach_with(&context, reader.address(), &labelled(0), PATIENCE).unwrap();
     assert_eq!(writer.write(&[1; 2049]).unwrap_err().kind(), ErrorKind::InvalidInput);
     assert_eq!(writer.write(&[2; 2048]).unwrap(), 2048);
     assert_eq!(reader.fill(PATIENCE).unwrap(), [2; 2048]);
@@ -82,13 +82,13 @@ fn a_reader_takes_one_writer() {
     let context = device().open().unwrap();
     for _ in 0..2 {
         assert_matches!(
-            Writer::connect(&context, reader.address(), PATIENCE),
+            Writer::attach(&context, reader.address(), PATIENCE),
             Err(Error::Refused(_))
         );
         writer.write_all(b"mine").unwrap();
         assert_eq!(reader.read(&mut [0; 8]).unwrap(), 4);
     }
-    assert_matches!(Writer::connect(&context, "no such ring", Wait::No), Err(Error::NotFound(_)));
+    assert_matches!(Writer::attach(&context, "no such ring", Wait::No), Err(Error::NotFound(_)));
 }
 
 #[test]

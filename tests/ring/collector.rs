@@ -77,7 +77,7 @@ fn it_learns_which_of_hundreds_are_ready() {
 fn a_dead_writer_or_a_removed_ring_disturbs_no_other() {
     let mut peer = Peer::spawn(|line| {
         let options = WriterOptions::default().label("doomed");
-        let _writer = Writer::connect_with(
+        let _writer = Writer::attach_with(
             &device().open().unwrap(),
             &line.receive_text(),
             &options,
@@ -85,13 +85,13 @@ fn a_dead_writer_or_a_removed_ring_disturbs_no_other() {
         )
         .unwrap();
         line.nudge();
-        line.receive();
+        line.recv();
     });
     let (mut collector, context) = (collector(), device().open().unwrap());
     let [mut kept, mut removed] =
         [(); 2].map(|()| connect(&context, collector.address(), WhenFull::Block));
     peer.line.send(collector.address().as_bytes());
-    peer.line.receive();
+    peer.line.recv();
     let report =
         |ring: &mut Reader| (ring.label().to_owned(), ring.fill(Wait::No).map(<[u8]>::len));
     let reports: Vec<_> =

@@ -20,7 +20,7 @@ use crate::traffic::unique_name;
 
 fn connect(context: &Context, address: &str, when_full: WhenFull) -> Writer {
     let options = WriterOptions::default().when_full(when_full);
-    let mut writer = Writer::connect_with(context, address, &options, PATIENCE).unwrap();
+    let mut writer = Writer::attach_with(context, address, &options, PATIENCE).unwrap();
     writer.set_wait(PATIENCE);
     writer
 }

@@ -30,7 +30,7 @@ fn a_request_that_finds_no_descriptor_fails_and_the_next_works() {
                     (0..=spare).map(|_| rustix::io::dup(std::io::stdin()).unwrap()).collect();
                 let limit = std::os::fd::AsRawFd::as_raw_fd(&free[spare]) as u64;
                 drop(free);
-                pair.far.post_receive(0);
+                pair.far.post_recv(0);
                 let send = Request::send(&pair.target, b"first");
                 if limited(Resource::Nofile, limit, || pair.near.complete(send)).status
                     != Status::SUCCESS
@@ -50,33 +50,31 @@ fn a_request_that_finds_no_descriptor_fails_and_the_next_works() {
 fn a_target_without_descriptors_keeps_its_peers() {
     let mut peer = Peer::spawn(|line| {
         let mut end = End::new(&Device::software());
-        end.post_receive(0);
+        end.post_recv(0);
         line.send(&end.jetty.descriptor().to_bytes());
         line.send(&end.segment.descriptor().to_bytes());
-        line.receive();
+        line.recv();
         limited(Resource::Nofile, 3, || {
             line.nudge();
-            line.receive();
+            line.recv();
         });
         line.nudge();
         assert_eq!(end.received().buffers[0][..], *b"second");
     });
     let mut end = End::new(&Device::software());
-    let target = end
-        .context
-        .import_jetty(&JettyDescriptor::from_bytes(&peer.line.receive()).unwrap())
-        .unwrap();
+    let target =
+        end.context.import_jetty(&JettyDescriptor::from_bytes(&peer.line.recv()).unwrap()).unwrap();
     let remote = end
         .context
-        .import_segment(&SegmentDescriptor::from_bytes(&peer.line.receive()).unwrap())
+        .import_segment(&SegmentDescriptor::from_bytes(&peer.line.recv()).unwrap())
         .unwrap();
     end.complete(Request::write(&target, b"x", &remote, 0)).check().unwrap();
     peer.line.nudge();
-    peer.line.receive();
+    peer.line.recv();
     assert_eq!(end.complete(Request::send(&target, b"first")).status, Status::NO_ANSWER);
     end.complete(Request::write(&target, b"x", &remote, 0)).check().unwrap();
     peer.line.nudge();
-    peer.line.receive();
+    peer.line.recv();
     end.complete(Request::send(&target, b"second")).check().unwrap();
     peer.finish();
 }

@@ -29,7 +29,7 @@ fn hosts_talk_until_they_are_cut_off_and_again_afterwards() {
     let mut peer = Peer::spawn(|line| {
         enter_a_new_network();
         line.send(rustix::thread::gettid().as_raw_nonzero().to_string().as_bytes());
-        line.receive();
+        line.recv();
         ["address add fd00::2/64 dev far nodad", "link set far up"].into_iter().for_each(ip);
         let context = open_on("far", KEY, false);
         let (jetty, segment) = (
@@ -40,18 +40,18 @@ fn hosts_talk_until_they_are_cut_off_and_again_afterwards() {
         line.send(&segment.descriptor().to_bytes());
         // Without its address it drops what comes, and says nothing.
         for change in ["del fd00::2/64 dev far", "add fd00::2/64 dev far nodad"] {
-            line.receive();
+            line.recv();
             ip(&format!("address {change}"));
             line.nudge();
         }
-        line.receive();
+        line.recv();
     });
     enter_a_new_network();
     ip(&format!("link add near type veth peer name far netns {}", peer.line.receive_text()));
     ["address add fd00::1/64 dev near nodad", "link set near up"].into_iter().for_each(ip);
     peer.line.nudge();
-    let theirs = JettyDescriptor::from_bytes(&peer.line.receive()).unwrap();
-    let segment = SegmentDescriptor::from_bytes(&peer.line.receive()).unwrap();
+    let theirs = JettyDescriptor::from_bytes(&peer.line.recv()).unwrap();
+    let segment = SegmentDescriptor::from_bytes(&peer.line.recv()).unwrap();
 
     let error = Device::software().open_on(None).unwrap().import_jetty(&theirs).unwrap_err();
     assert!(error.to_string().contains("WHARFAGE_LISTEN"), "{error}");
@@ -75,13 +75,13 @@ fn hosts_talk_until_they_are_cut_off_and_again_afterwards() {
     eventually("the hosts talk", || there_and_back(&mut jetty, 1) == [Status::SUCCESS; 2]);
 
     peer.line.nudge();
-    peer.line.receive();
+    peer.line.recv();
     let start = Instant::now();
     assert_eq!(there_and_back(&mut jetty, 2), [Status::NO_ANSWER; 2]);
     assert_matches!(start.elapsed(), time if time > Duration::from_secs(3));
 
     peer.line.nudge();
-    peer.line.receive();
+    peer.line.recv();
     eventually("the hosts talk again", || there_and_back(&mut jetty, 3) == [Status::SUCCESS; 2]);
     peer.line.nudge();
     peer.finish();

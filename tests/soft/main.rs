@@ -30,7 +30,7 @@ fn assert_works(pair: &mut Pair) {
     let write = Request::write(target, near.buffer(seed, 100), remote, 0);
     assert_eq!(near.complete(write).status, Status::SUCCESS);
     assert_eq!(far.bytes(0, 100), pattern(seed, 100));
-    far.post_receive(0);
+    far.post_recv(0);
     assert_eq!(near.complete(Request::send(target, b"hello")).status, Status::SUCCESS);
     assert_eq!(far.received().buffers[0][..], *b"hello");
 }

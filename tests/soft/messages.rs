@@ -12,7 +12,7 @@ fn a_request_like_the_last_is_checked_and_ordered_like_any() {
         let descriptor = far.jetty.descriptor();
         let wrong = descriptor.with_token(Token(!descriptor.token().0));
         let wrong = near.context.import_jetty(&wrong).unwrap();
-        (0..4).for_each(|tag| far.post_receive(tag));
+        (0..4).for_each(|tag| far.post_recv(tag));
         let targets = [&target, &target, &wrong, &wrong, &target, &target];
         targets.iter().for_each(|to| near.jetty.post(Request::send(to, b"")).unwrap());
         let succeeded = targets.map(|_| near.sent().status == Status::SUCCESS);
@@ -29,7 +29,7 @@ fn a_request_like_the_last_is_checked_and_ordered_like_any() {
         eventually("the plain ones land", || far.bytes(0, 2) == b"xx");
         std::thread::sleep(MOMENT);
         assert_eq!(far.bytes(2, 1), [0]);
-        other.post_receive(0);
+        other.post_recv(0);
         (0..4).for_each(|_| near.sent().check().unwrap());
         assert_eq!(far.bytes(2, 1), b"x");
     });
@@ -46,12 +46,12 @@ fn a_receiver_that_sleeps_after_a_flood_misses_nothing() {
         };
         for _ in 0..3 {
             for numbers in (0..FLOOD).step_by(100).map(|first| first..first + 100) {
-                numbers.clone().for_each(|_| far.jetty.post_receive(0, Buffers::None).unwrap());
+                numbers.clone().for_each(|_| far.jetty.post_recv(0, Buffers::None).unwrap());
                 numbers.clone().for_each(|number| send(&mut near, number));
                 numbers.clone().for_each(|it| assert_eq!(far.received().immediate, Some(it)));
                 numbers.for_each(|_| near.sent().check().unwrap());
             }
-            far.jetty.post_receive(0, Buffers::None).unwrap();
+            far.jetty.post_recv(0, Buffers::None).unwrap();
             assert_eq!(woken_by(|| send(&mut near, 7), || far.received()).immediate, Some(7));
             near.sent().check().unwrap();
         }

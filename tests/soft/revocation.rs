@@ -12,13 +12,11 @@ const LEN: usize = 16 << 20;
 fn writer() -> Peer {
     Peer::spawn(|line| {
         let mut end = End::new(&Device::software());
-        let target = end
-            .context
-            .import_jetty(&JettyDescriptor::from_bytes(&line.receive()).unwrap())
-            .unwrap();
+        let target =
+            end.context.import_jetty(&JettyDescriptor::from_bytes(&line.recv()).unwrap()).unwrap();
         let remote = end
             .context
-            .import_segment(&SegmentDescriptor::from_bytes(&line.receive()).unwrap())
+            .import_segment(&SegmentDescriptor::from_bytes(&line.recv()).unwrap())
             .unwrap();
         let fills = Segment::new(&end.context, 2 * LEN, Access::Local).unwrap();
         fills.write(0, &[vec![1; LEN], vec![2; LEN]].concat()).unwrap();
@@ -41,7 +39,7 @@ fn writer() -> Peer {
 fn stop_while_writing(peer: &mut Peer, jetty: &Jetty, segment: &Segment, is_mapped: bool) {
     peer.line.send(&jetty.descriptor().to_bytes());
     peer.line.send(&segment.descriptor().to_bytes());
-    peer.line.receive();
+    peer.line.recv();
     eventually("it is stopped in mid-copy", || {
         peer.stop();
         let samples = [LEN / 4, LEN - LEN / 4].map(|at| bytes_of(segment, at, 1));

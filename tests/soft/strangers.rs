@@ -178,7 +178,7 @@ fn garbage_in_a_ring_costs_only_its_channel() {
             let mut victim = End::new(&Device::software());
             let target = victim.context.import_jetty(&pair.far.jetty.descriptor()).unwrap();
             let before = Resources::now();
-            pair.far.post_receive(0);
+            pair.far.post_recv(0);
             assert_eq!(victim.complete(Request::send(&target, b"first")).status, Status::SUCCESS);
             assert_eq!(pair.far.received().buffers[0][..], *b"first");
             let ring = Resources::now().since(&before).mappings[0].address;
@@ -187,8 +187,8 @@ fn garbage_in_a_ring_costs_only_its_channel() {
             unsafe { std::ptr::copy(pattern(seed, 4096).as_ptr(), ring as *mut u8, 4096) };
             assert_ne!(victim.sent().status, Status::SUCCESS);
             // What failed may still arrive.
-            pair.far.post_receive(0);
-            let _ = pair.far.jetty.wait_receive(wharfage::Wait::No);
+            pair.far.post_recv(0);
+            let _ = pair.far.jetty.wait_recv(wharfage::Wait::No);
             assert_works(&mut pair);
         }
     });
@@ -200,7 +200,7 @@ fn another_user_is_refused() {
     let mut peer = Peer::spawn(|line| {
         // SAFETY: it only changes this process's user.
         assert_eq!(unsafe { libc::setuid(65_534) }, 0);
-        let descriptor = JettyDescriptor::from_bytes(&line.receive()).unwrap();
+        let descriptor = JettyDescriptor::from_bytes(&line.recv()).unwrap();
         let context = Device::software().open().unwrap();
         assert_matches!(context.import_jetty(&descriptor), Err(Error::Unreachable { .. }));
         assert!(is_hung_up(&call_unix(&line.receive_text())));

@@ -58,7 +58,7 @@ fn a_trickle_of_any_lengths_lands_once_and_in_order() {
             near.segment.write(0, &pattern(seed, len)).unwrap();
             let write = Request::write(&target, near.segment.range(0..len), &remote, 0);
             near.jetty.post(write.unsignalled()).unwrap();
-            far.jetty.post_receive(0, Buffers::None).unwrap();
+            far.jetty.post_recv(0, Buffers::None).unwrap();
             let send = Request::send(&target, b"").immediate(seed);
             let is_signalled = seed % 20 == 19;
             near.jetty.post(if is_signalled { send } else { send.unsignalled() }).unwrap();
@@ -100,7 +100,7 @@ fn a_target_that_has_stopped_polling_still_serves() {
                     }
                 });
                 for _ in 0..2000 {
-                    assert!(far.jetty.wait_receive(wharfage::Wait::No).is_err());
+                    assert!(far.jetty.wait_recv(wharfage::Wait::No).is_err());
                 }
                 reads.join().unwrap();
             });
@@ -116,7 +116,7 @@ fn a_message_that_waits_for_a_receive_holds_up_no_other_queue() {
         let mut other = Jetty::new(&near.context).unwrap();
         other.post(Request::write(&target, b"passes", &remote, 0)).unwrap();
         assert_eq!(other.wait_send(PATIENCE).unwrap().status, Status::SUCCESS);
-        far.post_receive(0);
+        far.post_recv(0);
         assert_eq!(far.received().buffers[0][..], *b"waits");
         assert_eq!(near.sent().status, Status::SUCCESS);
     });
@@ -155,11 +155,11 @@ fn a_reader_that_is_stopped_costs_the_target_little_memory_and_no_processor() {
             let mut end = End::new(&Device::software());
             let target = end
                 .context
-                .import_jetty(&JettyDescriptor::from_bytes(&line.receive()).unwrap())
+                .import_jetty(&JettyDescriptor::from_bytes(&line.recv()).unwrap())
                 .unwrap();
             let remote = end
                 .context
-                .import_segment(&SegmentDescriptor::from_bytes(&line.receive()).unwrap())
+                .import_segment(&SegmentDescriptor::from_bytes(&line.recv()).unwrap())
                 .unwrap();
             let into = Segment::new(&end.context, LEN, Access::Local).unwrap();
             for _ in 0..200 {
@@ -167,7 +167,7 @@ fn a_reader_that_is_stopped_costs_the_target_little_memory_and_no_processor() {
             }
             end.sent().check().unwrap();
             line.nudge();
-            line.receive();
+            line.recv();
         });
         let end = End::new(&Device::software());
         let segment = Segment::new(&end.context, LEN, Access::Read).unwrap();
@@ -180,7 +180,7 @@ fn a_reader_that_is_stopped_costs_the_target_little_memory_and_no_processor() {
         let before = pages();
         peer.line.send(&end.jetty.descriptor().to_bytes());
         peer.line.send(&segment.descriptor().to_bytes());
-        peer.line.receive();
+        peer.line.recv();
         peer.stop();
         eventually("it uses no processor", || {
             let start = ticks();
@@ -202,16 +202,16 @@ fn a_read_in_flight_leaves_memory_alone_once_that_is_unregistered() {
             end.segment.write(0, &[1; 64]).unwrap();
             line.send(&end.jetty.descriptor().to_bytes());
             line.send(&end.segment.descriptor().to_bytes());
-            line.receive();
+            line.recv();
         });
         let mut end = End::new(&Device::software());
         let target = end
             .context
-            .import_jetty(&JettyDescriptor::from_bytes(&peer.line.receive()).unwrap())
+            .import_jetty(&JettyDescriptor::from_bytes(&peer.line.recv()).unwrap())
             .unwrap();
         let remote = end
             .context
-            .import_segment(&SegmentDescriptor::from_bytes(&peer.line.receive()).unwrap())
+            .import_segment(&SegmentDescriptor::from_bytes(&peer.line.recv()).unwrap())
             .unwrap();
         let (api, mut bytes) = (&wharfage::soft::API, vec![0_u8; 64]);
         peer.stop();
@@ -254,24 +254,22 @@ fn what_has_failed_for_a_stopped_peer_does_not_land_when_that_resumes() {
             let counter = Segment::register(&end.context, &region, Access::Atomic).unwrap();
             line.send(&end.jetty.descriptor().to_bytes());
             line.send(&counter.descriptor().to_bytes());
-            line.receive();
+            line.recv();
             // The messages are known to wait, until the sender gives up on them.
-            assert!(end.jetty.wait_receive(MOMENT).is_err());
+            assert!(end.jetty.wait_recv(MOMENT).is_err());
             line.nudge();
-            line.receive();
+            line.recv();
             std::thread::sleep(MOMENT);
-            end.post_receive(0);
-            assert!(end.jetty.wait_receive(MOMENT).is_err());
+            end.post_recv(0);
+            assert!(end.jetty.wait_recv(MOMENT).is_err());
             assert_eq!(counter.atomic(0).unwrap().load(Acquire), 1);
         });
         let (end, line) = (End::new(&Device::software()), &mut peer.line);
-        let target = end
-            .context
-            .import_jetty(&JettyDescriptor::from_bytes(&line.receive()).unwrap())
-            .unwrap();
+        let target =
+            end.context.import_jetty(&JettyDescriptor::from_bytes(&line.recv()).unwrap()).unwrap();
         let remote = end
             .context
-            .import_segment(&SegmentDescriptor::from_bytes(&line.receive()).unwrap())
+            .import_segment(&SegmentDescriptor::from_bytes(&line.recv()).unwrap())
             .unwrap();
         let (mut adder, mut sender) =
             (Jetty::new(&end.context).unwrap(), Jetty::new(&end.context).unwrap());
@@ -280,7 +278,7 @@ fn what_has_failed_for_a_stopped_peer_does_not_land_when_that_resumes() {
         adder.wait_send(PATIENCE).unwrap().check().unwrap();
         sender.post(Request::send(&target, b"late")).unwrap();
         line.nudge();
-        line.receive();
+        line.recv();
         peer.stop();
         adder.post(add()).unwrap();
         std::thread::scope(|scope| {

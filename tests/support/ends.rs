@@ -71,8 +71,8 @@ impl End {
         buffer
     }
 
-    pub fn post_receive(&mut self, tag: u64) {
-        self.jetty.post_receive(tag, self.pool.take().unwrap()).unwrap();
+    pub fn post_recv(&mut self, tag: u64) {
+        self.jetty.post_recv(tag, self.pool.take().unwrap()).unwrap();
     }
 
     /// Posts a request and waits for its completion.
@@ -89,7 +89,7 @@ impl End {
 
     #[track_caller]
     pub fn received(&mut self) -> Completion {
-        self.jetty.wait_receive(PATIENCE).unwrap()
+        self.jetty.wait_recv(PATIENCE).unwrap()
     }
 
     /// A copy of part of its segment.

@@ -31,7 +31,7 @@ impl Line {
     }
 
     #[track_caller]
-    pub fn receive(&mut self) -> Vec<u8> {
+    pub fn recv(&mut self) -> Vec<u8> {
         let mut len = [0; size_of::<usize>()];
         self.0.read_exact(&mut len).expect("the other process failed or hangs");
         let mut bytes = vec![0; usize::from_ne_bytes(len)];
@@ -41,10 +41,10 @@ impl Line {
 
     #[track_caller]
     pub fn receive_text(&mut self) -> String {
-        String::from_utf8(self.receive()).unwrap()
+        String::from_utf8(self.recv()).unwrap()
     }
 
-    /// Lets the other side past its `receive`.
+    /// Lets the other side past its `recv`.
     pub fn nudge(&mut self) {
         self.send(&[]);
     }
@@ -116,7 +116,7 @@ impl Peer {
     /// Waits until its body has returned and it has exited.
     #[track_caller]
     pub fn finish(mut self) {
-        assert_eq!(self.line.receive(), b"finished");
+        assert_eq!(self.line.recv(), b"finished");
         eventually("the peer exits", || self.child.try_wait().unwrap().is_some());
     }
 }

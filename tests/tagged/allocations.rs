@@ -18,17 +18,15 @@ fn messages_do_not_allocate() {
             let mut posted = [a, b].map(|it| (Parts::from(shared(it, &message)), it));
             let mut round = || {
                 let [(source, a), (target, b)] = &mut posted;
-                b.post_receive(3, std::mem::take(target), 0).unwrap();
+                b.post_recv(3, std::mem::take(target), 0).unwrap();
                 [1, 2, 4]
                     .into_iter()
                     .for_each(|tag| a.send(to_b.tag(tag), &message, PATIENCE).unwrap());
                 a.post_send(to_b.tag(3), std::mem::take(source), 0).unwrap();
                 *target = b.wait(PATIENCE).unwrap().buffers;
                 let claim = b.claim(4, PATIENCE).unwrap();
-                b.receive_claimed(claim, &mut buffer).unwrap();
-                [2, 1]
-                    .into_iter()
-                    .for_each(|tag| _ = b.receive(tag, &mut buffer, PATIENCE).unwrap());
+                b.recv_claimed(claim, &mut buffer).unwrap();
+                [2, 1].into_iter().for_each(|tag| _ = b.recv(tag, &mut buffer, PATIENCE).unwrap());
                 *source = a.wait(PATIENCE).unwrap().buffers;
             };
             (0..ROUNDS).for_each(|_| round());

@@ -25,7 +25,7 @@ fn send_and_stay(line: &mut Line) {
         endpoint.flush(PATIENCE).unwrap();
     }
     line.nudge();
-    line.receive();
+    line.recv();
 }
 
 fn start(process: &mut Process, at: &str, endpoint: &mut Endpoint, sizes: &[usize]) -> Peer {
@@ -33,7 +33,7 @@ fn start(process: &mut Process, at: &str, endpoint: &mut Endpoint, sizes: &[usiz
     let peer = endpoint.peer(&process.line.receive_text()).unwrap();
     process.line.send(endpoint.address().to_string().as_bytes());
     process.line.send(sizes.iter().map(|size| format!("{size} ")).collect::<String>().as_bytes());
-    process.line.receive();
+    process.line.recv();
     peer
 }
 
@@ -48,11 +48,11 @@ fn a_dead_peer_fails_what_names_it_and_nothing_else() {
         std::thread::sleep(10 * MOMENT);
         b.connect(victim, PATIENCE).unwrap();
         let named = [
-            b.post_receive(Filter::tag(2).from(victim), vec![7], 0).unwrap(),
+            b.post_recv(Filter::tag(2).from(victim), vec![7], 0).unwrap(),
             b.post_send(victim, vec![7; LARGE], Report::on_failure(0)).unwrap(),
         ];
         let others = [Filter::tag(2), Filter::tag(2).from(*from_a)];
-        let others = others.map(|filter| b.post_receive(filter, vec![0; LARGE], 0).unwrap());
+        let others = others.map(|filter| b.post_recv(filter, vec![0; LARGE], 0).unwrap());
         process.kill();
 
         for ticket in named {
@@ -61,10 +61,10 @@ fn a_dead_peer_fails_what_names_it_and_nothing_else() {
             assert_eq!(completion.buffers[0][0], 7);
         }
         assert_matches!(b.send(victim, b"", PATIENCE), Err(Error::PeerLost));
-        let [large, little] = claims.map(|claim| b.receive_claimed(claim, &mut [0; LARGE]));
+        let [large, little] = claims.map(|claim| b.recv_claimed(claim, &mut [0; LARGE]));
         assert_matches!((large, little), (Err(Error::PeerLost), Ok(Envelope { len: 10, .. })));
         // A receive that names it stops at the message that was lost. Others take what is whole.
-        assert_matches!(b.receive(from_victim, &mut [0; 99], PATIENCE), Err(Error::PeerLost));
+        assert_matches!(b.recv(from_victim, &mut [0; 99], PATIENCE), Err(Error::PeerLost));
         assert_eq!([(); 2].map(|()| receive(b, 1)), [pattern(1, 20), pattern(1, 30)]);
 
         assert!(b.poll().is_none());
@@ -82,7 +82,7 @@ fn a_wildcard_receive_outlives_a_sender_that_dies_in_mid_message() {
     const HUGE: usize = 16 << 20;
     let victim = start(&mut process, "", b, &[HUGE]);
     b.peek(1, PATIENCE).unwrap();
-    let tickets = [1, 2].map(|id| b.post_receive(1, vec![0; HUGE], id).unwrap());
+    let tickets = [1, 2].map(|id| b.post_recv(1, vec![0; HUGE], id).unwrap());
     assert!(b.poll().is_none() && !b.cancel(tickets[0]));
     process.kill();
     std::thread::sleep(10 * MOMENT);
@@ -103,7 +103,7 @@ fn a_peer_that_dies_without_having_sent_is_noticed() {
         let victim = start(&mut process, "", &mut endpoint, &[]);
         endpoint.send(victim, &pattern(1, LARGE), PATIENCE).unwrap();
         let filter = Filter::any_tag().from(victim);
-        let result = woken_by(|| process.kill(), || endpoint.receive(filter, &mut [], PATIENCE));
+        let result = woken_by(|| process.kill(), || endpoint.recv(filter, &mut [], PATIENCE));
         assert_matches!(result, Err(Error::PeerLost));
         // The copy was never received, and that is told both ways.
         assert_matches!(endpoint.poll(), Some(Completion { result: Err(Error::PeerLost), .. }));
@@ -121,7 +121,7 @@ fn a_restarted_peer_is_back_when_it_calls_or_is_called() {
     let filter = Filter::tag(1).from(peer);
 
     // Both the death and the return happen while this endpoint is elsewhere.
-    let stale = endpoint.post_receive(Filter::tag(2).from(peer), Parts::None, 0).unwrap();
+    let stale = endpoint.post_recv(Filter::tag(2).from(peer), Parts::None, 0).unwrap();
     process.kill();
     let mut process = lives.next().unwrap();
     assert_eq!(start(&mut process, &name, &mut endpoint, &[2, LARGE]), peer);
@@ -153,7 +153,7 @@ fn all_that_a_peer_sent_before_its_restart_is_received() {
     let to_b = introduce(&mut a, &b);
     a.connect(to_b, PATIENCE).unwrap();
     // Every other message is expected, which makes for the most turns.
-    (0..COUNT / 2).for_each(|_| _ = b.post_receive(0, Parts::None, 0).unwrap());
+    (0..COUNT / 2).for_each(|_| _ = b.post_recv(0, Parts::None, 0).unwrap());
     (0..COUNT).for_each(|number| a.send(to_b.tag(number % 2), b"", PATIENCE).unwrap());
     drop(a);
     let mut a = endpoint_at(&name);
@@ -161,7 +161,7 @@ fn all_that_a_peer_sent_before_its_restart_is_received() {
     a.connect(to_b, PATIENCE).unwrap();
     serve(&mut b);
     assert_eq!(b.count(Direction::Receive).succeeded, COUNT / 2);
-    (0..COUNT / 2).for_each(|_| _ = b.receive(1, &mut [], Wait::No).unwrap());
+    (0..COUNT / 2).for_each(|_| _ = b.recv(1, &mut [], Wait::No).unwrap());
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn closing_delivers_what_was_sent_and_then_says_so() {
         let (mut b, mut a) = (endpoint_with(device, &small()), endpoint_with(device, &small()));
         let (to_b, from_a) = (introduce(&mut a, &b), introduce(&mut b, &a));
         b.connect(from_a, PATIENCE).unwrap();
-        let never = b.post_receive(Filter::tag(9).from(from_a), Parts::None, 0).unwrap();
+        let never = b.post_recv(Filter::tag(9).from(from_a), Parts::None, 0).unwrap();
         // Not even connected yet.
         for size in SIZES {
             a.post_send(to_b.tag(1), pattern(1, size), 0).unwrap();
@@ -236,7 +236,7 @@ fn either_end_can_be_dropped_with_transfers_in_flight() {
         }
         let claim = b.claim(2, PATIENCE).unwrap();
         awkward.pause(true);
-        b.post_receive(Filter::tag(0).from(from_a), vec![0; 5 * LARGE], 0).unwrap();
+        b.post_recv(Filter::tag(0).from(from_a), vec![0; 5 * LARGE], 0).unwrap();
         assert!(b.poll().is_none());
         if drops_receiver {
             drop(b);
@@ -266,7 +266,7 @@ fn a_forked_child_leaves_the_parents_links_alone() {
         let (claim, mut b, mut a) = drop_in_a_fork((claim, b, a), || true);
         assert_matches!(a.wait(MOMENT), Err(Error::TimedOut));
         let mut buffer = vec![0; LARGE];
-        b.receive_claimed(claim, &mut buffer).unwrap();
+        b.recv_claimed(claim, &mut buffer).unwrap();
         assert_eq!(buffer, pattern(1, LARGE));
         a.wait(PATIENCE).unwrap().into_result().unwrap();
     });

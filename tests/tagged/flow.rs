@@ -72,7 +72,7 @@ fn a_late_message_is_behind_the_bound_until_earlier_ones_are_taken() {
     // Four are held. The next can be looked at and received in its lane.
     assert_matches!(b.peek(4, Wait::No), Ok(_));
     assert_matches!(b.peek(5, Wait::No), Err(Error::Empty));
-    let late = b.post_receive(6, vec![0; 256], 0).unwrap();
+    let late = b.post_recv(6, vec![0; 256], 0).unwrap();
     receive(b, 4);
     assert_matches!(b.wait_for(late, MOMENT), Err(Error::TimedOut));
     receive(b, 0);
@@ -91,9 +91,8 @@ fn more_posted_sends_than_a_link_takes_wait_in_order() {
             }
             let cancelled = two.a.post_send(two.to_b.tag(0), vec![0], 0).unwrap();
             assert!(two.a.cancel(cancelled));
-            (0..count).for_each(|id| {
-                _ = two.b.post_receive(Filter::any_tag(), vec![0; size], id).unwrap()
-            });
+            (0..count)
+                .for_each(|id| _ = two.b.post_recv(Filter::any_tag(), vec![0; size], id).unwrap());
             for _ in 0..count {
                 let completion = two.next_of_b();
                 assert!(completion.bytes() == pattern(completion.id, size));
@@ -117,7 +116,7 @@ fn pulls_that_fill_the_send_queue_land_in_their_own_buffers() {
         serve(a);
         b.peek(1, Wait::No).is_ok()
     });
-    (0..1000).for_each(|id| _ = b.post_receive(Filter::untagged(), vec![0; 99], id).unwrap());
+    (0..1000).for_each(|id| _ = b.post_recv(Filter::untagged(), vec![0; 99], id).unwrap());
     for id in 0..1000 {
         assert_eq!(b.wait(PATIENCE).unwrap().into_result().unwrap().bytes(), message(id));
     }
@@ -132,13 +131,13 @@ fn kept_messages_that_share_a_segment_can_be_sent_and_filled_again() {
         b.connect(*from_a, PATIENCE).unwrap();
         let keep = |from: &mut Endpoint, to: Peer, into: &mut Endpoint, seed| {
             from.send(to, &message(seed), PATIENCE).unwrap();
-            into.receive_owned(Filter::untagged(), PATIENCE).unwrap().1
+            into.recv_owned(Filter::untagged(), PATIENCE).unwrap().1
         };
         let sources = Vec::from_iter((0..count).map(|seed| keep(b, *from_a, a, seed)));
         let targets = Vec::from_iter((0..count).map(|seed| keep(a, *to_b, b, !seed)));
         let pass = |(source, target)| {
             a.post_send(*to_b, source, Report::on_failure(0)).unwrap();
-            b.post_receive(Filter::untagged(), target, 0).unwrap();
+            b.post_recv(Filter::untagged(), target, 0).unwrap();
             b.wait(PATIENCE).unwrap().into_result().unwrap()
         };
         let filled = Vec::from_iter(sources.into_iter().zip(targets).map(pass));
@@ -155,7 +154,7 @@ fn two_peers_that_call_and_send_at_once_do_not_deadlock() {
         let (to_b, to_a) = (introduce(&mut a, &b), introduce(&mut b, &a));
         let exchange = |mut endpoint: Endpoint, peer: Peer| {
             for tag in 0..COUNT {
-                endpoint.post_receive(Filter::tag(tag).from(peer), vec![0; SIZE], tag).unwrap();
+                endpoint.post_recv(Filter::tag(tag).from(peer), vec![0; SIZE], tag).unwrap();
             }
             // More than are buffered, so each waits for the other within a send.
             (0..COUNT).for_each(|tag| {
@@ -204,7 +203,7 @@ fn bytes_of_an_earlier_lap_are_never_taken_for_a_message() {
 fn a_large_message_is_done_with_even_if_its_reader_panics() {
     let Two { a, b, to_b, .. } = &mut Two::new();
     a.post_send(to_b.tag(1), shared(a, &pattern(1, LARGE)), 0).unwrap();
-    let read = || b.receive_with(1, PATIENCE, |_, _| std::panic::resume_unwind(Box::new(())));
+    let read = || b.recv_with(1, PATIENCE, |_, _| std::panic::resume_unwind(Box::new(())));
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)).is_err());
     a.wait(PATIENCE).unwrap().into_result().unwrap();
 }
@@ -219,7 +218,7 @@ fn a_busy_peer_starves_no_other() {
     let peer = introduce(&mut other, b);
     other.send(peer.tag(1), &[], PATIENCE).unwrap();
     other.flush(PATIENCE).unwrap();
-    assert!((0..1000).any(|_| b.receive(1, &mut [], PATIENCE).unwrap().peer != *from_a));
+    assert!((0..1000).any(|_| b.recv(1, &mut [], PATIENCE).unwrap().peer != *from_a));
 }
 
 #[test]
@@ -228,7 +227,7 @@ fn sleepers_are_woken() {
         let (message, to) = (pattern(1, size), to_b.tag(1));
         assert_eq!(woken_by(|| a.send(to, &message, PATIENCE).unwrap(), || receive(b, 1)), message);
 
-        b.post_receive(1, vec![0; size], 0).unwrap();
+        b.post_recv(1, vec![0; size], 0).unwrap();
         woken_by(|| a.send(to, &message, PATIENCE).unwrap(), || b.wait(PATIENCE)).unwrap();
 
         let mut sent = 0;
@@ -273,7 +272,7 @@ fn posted_vectors_are_not_copied_without_bound() {
 #[test]
 fn an_event_loop_sleeps_on_the_descriptor() {
     at_each_size(|Two { a, b, to_b, .. }, size| {
-        b.post_receive(1, vec![0; size], 0).unwrap();
+        b.post_recv(1, vec![0; size], 0).unwrap();
         let event_loop = || loop {
             b.arm().unwrap();
             if let Some(completion) = b.poll() {

@@ -35,7 +35,7 @@ fn a_peer_that_never_comes_fails_what_names_it() {
     let name = fresh_name();
     let peer = endpoint.peer(&name).unwrap();
     endpoint.post_send(peer, vec![1], Report::on_failure(0)).unwrap();
-    endpoint.post_receive(Filter::tag(1).from(peer), vec![2], 0).unwrap();
+    endpoint.post_recv(Filter::tag(1).from(peer), vec![2], 0).unwrap();
     for buffer in [[1], [2]] {
         let completion = endpoint.wait(PATIENCE).unwrap();
         assert_matches!(completion.result, Err(Error::NotFound(missing)) if missing == name);
@@ -54,7 +54,7 @@ fn one_way_endpoints_refuse_the_other_direction() {
     let mut sender = endpoint_with(&device, &small().send_only());
     let mut receiver = endpoint_with(&device, &small().receive_only());
     let (to, from) = (introduce(&mut sender, &receiver), introduce(&mut receiver, &sender));
-    let ticket = receiver.post_receive(Filter::tag(9).from(from), Parts::None, 0).unwrap();
+    let ticket = receiver.post_recv(Filter::tag(9).from(from), Parts::None, 0).unwrap();
     for size in SIZES {
         sender.send(to.tag(1), &pattern(1, size), PATIENCE).unwrap();
         assert_eq!(receive(&mut receiver, Filter::tag(1).from(from)), pattern(1, size));
@@ -70,9 +70,9 @@ fn one_way_endpoints_refuse_the_other_direction() {
         Err(Refused { error: Error::Invalid(_), .. })
     );
     assert_matches!(sender.peek(1, PATIENCE), Err(Error::Invalid("this endpoint only sends")));
-    assert_matches!(sender.receive(1, &mut [], PATIENCE), Err(Error::Invalid(_)));
+    assert_matches!(sender.recv(1, &mut [], PATIENCE), Err(Error::Invalid(_)));
     assert_matches!(
-        sender.post_receive(1, Parts::None, 0),
+        sender.post_recv(1, Parts::None, 0),
         Err(Refused { error: Error::Invalid(_), .. })
     );
 
@@ -105,8 +105,8 @@ fn an_endpoint_sends_to_itself_beyond_its_lane() {
 fn a_removed_peer_and_another_endpoints_handles_are_refused() {
     let Two { a, b, to_b, from_a } = &mut Two::new();
     assert_matches!(b.send(*to_b, b"", PATIENCE), Err(Error::Invalid(_)));
-    let foreign = a.post_receive(1, Parts::None, 0).unwrap();
-    let waiting = b.post_receive(Filter::tag(9).from(*from_a), Parts::None, 0).unwrap();
+    let foreign = a.post_recv(1, Parts::None, 0).unwrap();
+    let waiting = b.post_recv(Filter::tag(9).from(*from_a), Parts::None, 0).unwrap();
     assert!(!b.cancel(foreign));
 
     SIZES
@@ -123,7 +123,7 @@ fn a_removed_peer_and_another_endpoints_handles_are_refused() {
     next.send(peer.tag(1), b"", PATIENCE).unwrap();
     next.flush(PATIENCE).unwrap();
     assert_matches!(b.peek(2, Wait::No), Err(Error::Empty));
-    assert_matches!(b.receive(Filter::tag(1).from(*from_a), &mut [], PATIENCE), Err(Error::Closed));
+    assert_matches!(b.recv(Filter::tag(1).from(*from_a), &mut [], PATIENCE), Err(Error::Closed));
     assert_eq!((b.address_of(*from_a), b.peers().count()), (None, 1));
 }
 
@@ -133,7 +133,7 @@ fn a_server_forgets_all_but_the_last_clients_that_have_left() {
     let (address, kept) = (server.address().to_string(), introduce(&mut server, &named));
     let to_server = introduce(&mut named, &server);
     named.send(to_server.tag(3), b"", PATIENCE).unwrap();
-    server.receive(3, &mut [], PATIENCE).unwrap();
+    server.recv(3, &mut [], PATIENCE).unwrap();
     drop(named);
     let visit = |tag| {
         let (mut client, peer) =
@@ -145,7 +145,7 @@ fn a_server_forgets_all_but_the_last_clients_that_have_left() {
     let first = claim.envelope().peer;
     for _ in 0..270 {
         visit(1);
-        let peer = server.receive(1, &mut [0; 5], PATIENCE).unwrap().peer;
+        let peer = server.recv(1, &mut [0; 5], PATIENCE).unwrap().peer;
         assert_matches!(server.peek(Filter::tag(1).from(peer), PATIENCE), Err(Error::Closed));
         assert!(server.address_of(peer).is_some());
     }
@@ -156,7 +156,7 @@ fn a_server_forgets_all_but_the_last_clients_that_have_left() {
     });
     assert!(server.address_of(kept).is_some() && server.address_of(first).is_none());
     assert_matches!(server.send(first, b"", PATIENCE), Err(Error::Closed));
-    assert_eq!(server.receive_claimed(claim, &mut [0; 5]).unwrap().len, 5);
+    assert_eq!(server.recv_claimed(claim, &mut [0; 5]).unwrap().len, 5);
     assert_eq!(receive(&mut server, 2), b"hello");
 }
 
@@ -168,7 +168,7 @@ fn a_client_needs_only_the_servers_address() {
         let (mut client, peer) = Endpoint::attach(&context, &address, PATIENCE).unwrap();
         for size in SIZES {
             client.send(peer.tag(1), &pattern(1, size), PATIENCE).unwrap();
-            let (envelope, request) = server.receive_owned(1, PATIENCE).unwrap();
+            let (envelope, request) = server.recv_owned(1, PATIENCE).unwrap();
             server.post_send(envelope.peer.tag(2), request, 0).unwrap();
             server.connect(envelope.peer, PATIENCE).unwrap();
             assert_eq!(receive(&mut client, 2), pattern(1, size));
@@ -193,7 +193,7 @@ fn an_endpoint_has_one_spelling() {
     let peer = client.peer(&address.replace("127.0.0.1", "localhost")).unwrap();
     assert_eq!(client.peer(&address).unwrap(), peer);
     client.send(peer.tag(1), b"", PATIENCE).unwrap();
-    let caller = server.receive(1, &mut [], PATIENCE).unwrap().peer;
+    let caller = server.recv(1, &mut [], PATIENCE).unwrap().peer;
     assert_eq!(server.address_of(caller), Some(client.address()));
 
     let alias = client.peer(&address.replace("127.0.0.1", "[::ffff:127.0.0.1]")).unwrap();

@@ -166,11 +166,11 @@ impl Run {
                 self.until("a marker is sent", |it| {
                     done(it.senders[from].0.send(to, &[], Wait::No))
                 });
-                self.receiver.receive(MARKER, &mut [], PATIENCE).unwrap();
+                self.receiver.recv(MARKER, &mut [], PATIENCE).unwrap();
             }
             Step::Post(wanted, room) => {
                 let (filter, buffers) = (self.filter(wanted), self.buffers(room));
-                let ticket = self.receiver.post_receive(filter, buffers, at as u64).unwrap();
+                let ticket = self.receiver.post_recv(filter, buffers, at as u64).unwrap();
                 self.tickets.insert(at, ticket);
             }
             Step::Receive(wanted, room) => {
@@ -178,7 +178,7 @@ impl Run {
                 let envelope = self.receiver.peek(filter, Wait::No).unwrap();
                 let mut buffers: Vec<_> = room.iter().map(|&len| vec![0; len]).collect();
                 let mut segments: Vec<_> = buffers.iter_mut().map(|it| &mut it[..]).collect();
-                let result = self.receiver.receive_vectored(filter, &mut segments, PATIENCE);
+                let result = self.receiver.recv_vectored(filter, &mut segments, PATIENCE);
                 self.outcomes[at] = self.filled(envelope, &buffers.concat(), result);
             }
             Step::Peek(wanted) => {
@@ -201,7 +201,7 @@ impl Run {
                     self.receiver.post_claimed(claim, buffers, at as u64);
                 } else {
                     let (envelope, mut buffer) = (*claim.envelope(), vec![0; room.iter().sum()]);
-                    let result = self.receiver.receive_claimed(claim, &mut buffer);
+                    let result = self.receiver.recv_claimed(claim, &mut buffer);
                     self.outcomes[at] = self.filled(envelope, &buffer, result);
                 }
             }

@@ -23,7 +23,7 @@ fn memory_that_is_mapped_again_at_one_address_is_read_afresh() {
                     source.resize(size, value);
                     let address = source.as_ptr();
                     a.post_send(to_b.tag(1), source, 0).unwrap();
-                    b.post_receive(1, vec![0; size], 0).unwrap();
+                    b.post_recv(1, vec![0; size], 0).unwrap();
                     let received = b.wait(PATIENCE).unwrap().into_result().unwrap();
                     assert!(received.bytes() == vec![value; size]);
                     let sent = a.wait(PATIENCE).unwrap().into_result().unwrap();
@@ -51,13 +51,13 @@ fn a_message_is_received_whichever_registration_fails() {
             b.peek(1, PATIENCE).unwrap();
             ledger.fail(REGISTER, index);
             if style == 0 {
-                b.post_receive(1, buffer, 0).unwrap();
+                b.post_recv(1, buffer, 0).unwrap();
                 buffer = stored(&b.wait(PATIENCE).unwrap().into_result().unwrap());
             } else if style == 1 {
-                b.receive(1, &mut buffer, PATIENCE).unwrap();
+                b.recv(1, &mut buffer, PATIENCE).unwrap();
             } else {
                 let claim = b.claim(1, PATIENCE).unwrap();
-                b.receive_claimed(claim, &mut buffer).unwrap();
+                b.recv_claimed(claim, &mut buffer).unwrap();
             }
             assert!(buffer == pattern(1, size));
             a.flush(PATIENCE).unwrap();

@@ -89,7 +89,7 @@ pub fn at_each_size(test: impl Fn(&mut Two, usize)) {
 
 #[track_caller]
 pub fn receive(endpoint: &mut Endpoint, filter: impl Into<Filter>) -> Vec<u8> {
-    endpoint.receive_with(filter, PATIENCE, |_, bytes| bytes.to_vec()).unwrap()
+    endpoint.recv_with(filter, PATIENCE, |_, bytes| bytes.to_vec()).unwrap()
 }
 
 pub fn shared(endpoint: &Endpoint, bytes: &[u8]) -> SharedBuffer {

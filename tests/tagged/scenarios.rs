@@ -23,7 +23,7 @@ fn messages_are_peeked_at_claimed_and_discarded() {
 
         let (claim, mut buffer) = (b.claim(1, Wait::No).unwrap(), vec![0; size]);
         assert_eq!(*claim.envelope(), envelope(1));
-        assert_eq!(b.receive_claimed(claim, &mut buffer).unwrap(), envelope(1));
+        assert_eq!(b.recv_claimed(claim, &mut buffer).unwrap(), envelope(1));
         assert_eq!(buffer, pattern(1, size));
 
         assert_eq!(b.discard(2, Wait::No).unwrap(), envelope(2));
@@ -44,7 +44,7 @@ fn messages_are_peeked_at_claimed_and_discarded() {
 #[test]
 fn a_cancelled_receive_fails_once_and_can_be_posted_again() {
     at_each_size(|Two { a, b, to_b, .. }, size| {
-        let [first, second] = [1, 2].map(|id| b.post_receive(7, vec![0; size], id).unwrap());
+        let [first, second] = [1, 2].map(|id| b.post_recv(7, vec![0; size], id).unwrap());
         assert!(b.cancel(first) && !b.cancel(first));
         let cancelled = b.poll().unwrap();
         assert_matches!(
@@ -53,7 +53,7 @@ fn a_cancelled_receive_fails_once_and_can_be_posted_again() {
         );
         assert!(b.poll().is_none());
 
-        b.post_receive(7, cancelled.buffers, 3).unwrap();
+        b.post_recv(7, cancelled.buffers, 3).unwrap();
         assert!(!b.cancel(first));
         (2..4).for_each(|seed| a.send(to_b.tag(7), &pattern(seed, size), PATIENCE).unwrap());
         b.wait_for_count(Direction::Receive, 2, PATIENCE).unwrap();
@@ -91,13 +91,13 @@ fn a_batch_is_received_up_to_its_limit_and_leaves_what_is_not_its_own() {
     a.flush(PATIENCE).unwrap();
     let take = |b: &mut Endpoint, max| {
         let mut numbers = Vec::new();
-        let count = b.receive_batch(1, max, PATIENCE, |_, bytes| numbers.extend_from_slice(bytes));
+        let count = b.recv_batch(1, max, PATIENCE, |_, bytes| numbers.extend_from_slice(bytes));
         assert_eq!(count.unwrap(), numbers.len());
         numbers
     };
     assert_eq!([3, 9].map(|max| take(b, max)), [&[0, 1, 2][..], &[3, 4]]);
     assert_eq!(receive(b, 2), [5]);
-    b.post_receive(1, vec![0], 0).unwrap();
+    b.post_recv(1, vec![0], 0).unwrap();
     assert_eq!(take(b, 9), [7, 8]);
     assert_eq!(b.poll().unwrap().bytes(), [6]);
     assert_eq!(b.count(Direction::Receive).succeeded, 9);
@@ -110,7 +110,7 @@ fn data_arrives_beside_the_payload() {
             a.send(to_b.tag(!data).data(data), &pattern(data, size), PATIENCE).unwrap();
             a.post_send(to_b.data(data), pattern(data, size), 0).unwrap();
             for (filter, tag) in [(Filter::untagged(), None), (Filter::any_tag(), Some(!data))] {
-                b.post_receive(filter, vec![0; size], 0).unwrap();
+                b.post_recv(filter, vec![0; size], 0).unwrap();
                 let completion = b.wait(PATIENCE).unwrap();
                 let envelope = completion.envelope.unwrap();
                 assert_eq!((envelope.tag, envelope.data), (tag, Some(data)));
@@ -147,20 +147,20 @@ fn a_full_table_of_operations_refuses_and_loses_nothing() {
             let Two { a, b, to_b, .. } = &mut two;
             for id in 0..4 {
                 a.post_send(to_b.tag(id), pattern(id, size), id).unwrap();
-                b.post_receive(id, vec![0; size], id).unwrap();
+                b.post_recv(id, vec![0; size], id).unwrap();
             }
             b.wait_for_count(Direction::Receive, 4, PATIENCE).unwrap();
             a.wait_for_count(Direction::Send, 4, PATIENCE).unwrap();
             // Completions that have not been taken keep their places.
             let send = a.post_send(to_b.tag(4), pattern(4, size), 4).unwrap_err();
-            let receive = b.post_receive(4, vec![0; size], 4).unwrap_err();
+            let receive = b.post_recv(4, vec![0; size], 4).unwrap_err();
             assert_matches!((send.error, receive.error), (Error::Full, Error::Full));
             for id in 0..4 {
                 assert_eq!(b.poll().unwrap().bytes(), pattern(id, size));
                 assert_eq!(a.poll().unwrap().into_result().unwrap().id, id);
             }
             a.post_send(to_b.tag(4), send.buffers, 4).unwrap();
-            b.post_receive(4, receive.buffers, 4).unwrap();
+            b.post_recv(4, receive.buffers, 4).unwrap();
             assert_eq!(two.next_of_b().bytes(), pattern(4, size));
         }
     });
@@ -171,7 +171,7 @@ fn masks_ignore_their_bits_and_the_queues_are_apart() {
     at_each_size(|Two { a, b, to_b, .. }, size| {
         let high = 1 << 63;
         let filters = [Filter::untagged(), Filter::tag(0x10).ignore(0xf), Filter::any_tag()];
-        let tickets = filters.map(|filter| b.post_receive(filter, vec![0; size], 0).unwrap());
+        let tickets = filters.map(|filter| b.post_recv(filter, vec![0; size], 0).unwrap());
         for (seed, to) in
             (0..).zip([to_b.tag(high | 0x10), to_b.tag(0), to_b.tag(0x1a), (*to_b).into()])
         {
@@ -196,7 +196,7 @@ fn the_older_of_a_directed_and_a_wildcard_receive_wins() {
         let itself = b.peer(&address).unwrap();
         let any = Filter::tag(1);
         let filters = [any.from(itself), any, any.from(*from_a), any];
-        let tickets = filters.map(|filter| b.post_receive(filter, vec![0; size], 0).unwrap());
+        let tickets = filters.map(|filter| b.post_recv(filter, vec![0; size], 0).unwrap());
         (1..4).for_each(|seed| a.send(to_b.tag(1), &pattern(seed, size), PATIENCE).unwrap());
         for (seed, &ticket) in (1..).zip(&tickets[1..]) {
             let completion = b.wait_for(ticket, PATIENCE).unwrap();
@@ -213,8 +213,8 @@ fn a_claimed_message_is_its_holders_alone() {
         (0..3).for_each(|seed| a.send(to_b.tag(5), &pattern(seed, size), PATIENCE).unwrap());
         let [first, second, third] = [(); 3].map(|()| b.claim(5, PATIENCE).unwrap());
         assert_matches!(b.claim(5, Wait::No), Err(Error::Empty));
-        assert_matches!(b.receive(5, &mut [], Wait::No), Err(Error::Empty));
-        assert_matches!(a.receive_claimed(third, &mut []), Err(Error::Invalid(_)));
+        assert_matches!(b.recv(5, &mut [], Wait::No), Err(Error::Empty));
+        assert_matches!(a.recv_claimed(third, &mut []), Err(Error::Invalid(_)));
         for (claim, seed) in [(second, 1), (first, 0)] {
             let ticket = b.post_claimed(claim, vec![0; size], 0);
             assert_eq!(b.wait_for(ticket, PATIENCE).unwrap().bytes(), pattern(seed, size));
@@ -237,8 +237,8 @@ fn a_dropped_claim_frees_its_sender_while_the_receiver_is_away() {
 #[test]
 fn quiet_operations_are_counted_and_only_their_failures_complete() {
     at_each_size(|Two { a, b, to_b, .. }, size| {
-        let whole = b.post_receive(1, vec![0; size], Report::on_failure(1)).unwrap();
-        b.post_receive(2, vec![0; size - 1], Report::on_failure(2)).unwrap();
+        let whole = b.post_recv(1, vec![0; size], Report::on_failure(1)).unwrap();
+        b.post_recv(2, vec![0; size - 1], Report::on_failure(2)).unwrap();
         assert_matches!(b.wait_for_count(Direction::Receive, 1, MOMENT), Err(Error::TimedOut));
         a.post_send(to_b.tag(1), pattern(1, size), Report::on_failure(1)).unwrap();
         assert_eq!(b.wait_for_count(Direction::Receive, 1, PATIENCE).unwrap().succeeded, 1);

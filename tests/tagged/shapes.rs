@@ -27,7 +27,7 @@ fn one_senders_messages_match_in_order_at_every_size() {
                 a.flush(PATIENCE).unwrap();
             });
             for (seed, &size) in (0..).zip(&sizes) {
-                let ticket = b.post_receive(1, vec![0; size], 0).unwrap();
+                let ticket = b.post_recv(1, vec![0; size], 0).unwrap();
                 assert!(receive(b, 1) == pattern(!seed, size), "{size} bytes");
                 assert!(b.wait_for(ticket, PATIENCE).unwrap().bytes() == pattern(seed, size));
             }
@@ -44,16 +44,16 @@ fn truncation_fills_the_buffer_and_counts_the_rest() {
                 assert_matches!(result, Err(Error::Truncated { stored, lost }) if (stored, lost) == (room, size - room));
                 assert_eq!(bytes, &message[..room]);
             };
-            let early = b.post_receive(1, vec![0; room], 0).unwrap();
+            let early = b.post_recv(1, vec![0; room], 0).unwrap();
             (0..4).for_each(|_| a.send(to_b.tag(1), &message, PATIENCE).unwrap());
             let mut buffer = vec![0; room];
-            check(b.receive(1, &mut buffer, PATIENCE).map(drop), &buffer);
+            check(b.recv(1, &mut buffer, PATIENCE).map(drop), &buffer);
 
             let (claim, mut buffer) = (b.claim(1, PATIENCE).unwrap(), vec![0; room]);
-            check(b.receive_claimed(claim, &mut buffer).map(drop), &buffer);
+            check(b.recv_claimed(claim, &mut buffer).map(drop), &buffer);
 
             assert_eq!(b.peek(1, PATIENCE).unwrap().len, size);
-            let late = b.post_receive(1, shared(b, &vec![0; room]), 0).unwrap();
+            let late = b.post_recv(1, shared(b, &vec![0; room]), 0).unwrap();
             for ticket in [early, late] {
                 let completion = b.wait_for(ticket, PATIENCE).unwrap();
                 assert_eq!((completion.len, completion.envelope.unwrap().len), (room, size));
@@ -82,10 +82,10 @@ fn uneven_and_empty_segments_are_gathered_and_scattered() {
             let lens = [0, 7, 0, size - 10, 0, 9, 5];
             let parts = lens
                 .map(|len| if len > 7 { shared(b, &room(len)).into() } else { room(len).into() });
-            let ticket = b.post_receive(1, Vec::<Part>::from(parts), 0).unwrap();
+            let ticket = b.post_recv(1, Vec::<Part>::from(parts), 0).unwrap();
             let mut buffers = lens.map(room);
             let mut slices = buffers.each_mut().map(|it| &mut it[..]);
-            assert_eq!(b.receive_vectored(1, &mut slices, PATIENCE).unwrap().len, size);
+            assert_eq!(b.recv_vectored(1, &mut slices, PATIENCE).unwrap().len, size);
 
             let expected = [&message[..], &room(11)].concat();
             assert_eq!(buffers.concat(), expected);
@@ -106,8 +106,8 @@ fn empty_messages_need_no_buffers() {
         let Two { a, b, to_b, .. } = &mut Two::with(device, &small());
         a.send_vectored(*to_b, &[], PATIENCE).unwrap();
         a.post_send(*to_b, Parts::None, Report::always(0).when_matched()).unwrap();
-        b.post_receive(Filter::untagged(), Parts::None, 0).unwrap();
-        assert_eq!(b.receive(Filter::untagged(), &mut [], PATIENCE).unwrap().len, 0);
+        b.post_recv(Filter::untagged(), Parts::None, 0).unwrap();
+        assert_eq!(b.recv(Filter::untagged(), &mut [], PATIENCE).unwrap().len, 0);
         assert_eq!(b.wait(PATIENCE).unwrap().into_result().unwrap().len, 0);
         a.wait(PATIENCE).unwrap().into_result().unwrap();
     });
@@ -124,9 +124,9 @@ fn a_receive_that_gives_up_in_mid_transfer_leaves_the_message_in_its_place() {
         receive(b, 2);
         awkward.pause(true);
         let mut buffer = vec![0; LARGE];
-        assert_matches!(b.receive(1, &mut buffer, MOMENT), Err(Error::TimedOut));
+        assert_matches!(b.recv(1, &mut buffer, MOMENT), Err(Error::TimedOut));
         assert_eq!(b.peek(1, Wait::No).unwrap().len, LARGE);
-        let ticket = (next == 0).then(|| b.post_receive(1, vec![0; LARGE], 0).unwrap());
+        let ticket = (next == 0).then(|| b.post_recv(1, vec![0; LARGE], 0).unwrap());
         (next == 1).then(|| b.discard(1, Wait::No).unwrap());
         awkward.pause(false);
         let bytes = match ticket {
@@ -135,7 +135,7 @@ fn a_receive_that_gives_up_in_mid_transfer_leaves_the_message_in_its_place() {
             None if next == 2 => receive(b, 1),
             None => {
                 let claim = b.claim(1, PATIENCE).unwrap();
-                b.receive_claimed(claim, &mut buffer).map(|_| buffer).unwrap()
+                b.recv_claimed(claim, &mut buffer).map(|_| buffer).unwrap()
             }
         };
         assert_eq!(bytes, pattern(1, LARGE));
@@ -158,7 +158,7 @@ fn a_message_beyond_4_gib_arrives_whole() {
     let mut buffers = Parts::from(source);
     for room in [100, LEN] {
         a.post_send(to_b.tag(1), buffers, 0).unwrap();
-        b.post_receive(1, vec![0xee; room], 0).unwrap();
+        b.post_recv(1, vec![0xee; room], 0).unwrap();
         let completion = b.wait(Duration::from_secs(600)).unwrap();
         buffers = a.wait(PATIENCE).unwrap().into_result().unwrap().buffers;
         assert_eq!((completion.len, completion.envelope.unwrap().len), (room, LEN));

@@ -180,7 +180,7 @@ fn a_ring_delivers_every_byte() {
     under_load(|| async {
         let options = RingOptions::default().capacity(CAPACITY + 3);
         let mut reader = Reader::listen_with(&context(), &unique_name(), &options).await.unwrap();
-        let mut writer = Writer::connect(&context(), reader.address()).await.unwrap();
+        let mut writer = Writer::attach(&context(), reader.address()).await.unwrap();
         let sent = pattern(1, 1 << 20);
         let bytes = sent.clone();
         let writing = spawn(async move {
@@ -223,11 +223,11 @@ fn an_endpoint_delivers_each_message_once_and_in_order() {
         let (mut fickle, any) = (Fickle::new(2), Filter::any_tag());
         for expected in 0..COUNT {
             let number = match fickle.rng.u8(..3) {
-                0 => persist!(fickle, receiver.receive_with(any, |_, it| number_of(it, HUGE))),
-                1 => number_of(&persist!(fickle, receiver.receive_owned(any)).1, HUGE),
+                0 => persist!(fickle, receiver.recv_with(any, |_, it| number_of(it, HUGE))),
+                1 => number_of(&persist!(fickle, receiver.recv_owned(any)).1, HUGE),
                 _ => {
                     let len = persist!(fickle, receiver.peek(any)).len;
-                    receiver.post_receive(any, vec![0; len], 0).unwrap();
+                    receiver.post_recv(any, vec![0; len], 0).unwrap();
                     number_of(
                         persist!(fickle, receiver.wait()).into_result().unwrap().bytes(),
                         HUGE,
@@ -246,7 +246,7 @@ fn a_jetty_reports_each_completion_with_its_buffer() {
         let Pair { near, far, target, .. } = Pair::new(&device());
         let [mut sender, mut receiver] =
             [near.jetty, far.jetty].map(|it| Completions::new(it).unwrap());
-        receiver.post_receive(0, far.pool.take().unwrap()).unwrap();
+        receiver.post_recv(0, far.pool.take().unwrap()).unwrap();
         let sending = spawn(async move {
             let mut fickle = Fickle::new(1);
             for number in 0..COUNT / 2 {
@@ -261,13 +261,13 @@ fn a_jetty_reports_each_completion_with_its_buffer() {
         for number in 0..COUNT / 2 {
             let received = match fickle.rng.bool() {
                 true => persist!(fickle, receiver.wait()),
-                false => persist!(fickle, receiver.wait_receive()),
+                false => persist!(fickle, receiver.wait_recv()),
             };
             assert_eq!(
                 number_of(&received.into_result().unwrap().buffers[0], End::CAPACITY),
                 number
             );
-            receiver.post_receive(0, far.pool.take().unwrap()).unwrap();
+            receiver.post_recv(0, far.pool.take().unwrap()).unwrap();
         }
         sending.await.unwrap().close().await.unwrap();
     });
@@ -295,7 +295,7 @@ fn a_connection_that_is_given_up_ends_no_stream() {
             (owner, Reader::listen(&context(), &unique_name()).await.unwrap())
         });
         give_up(QueChan::attach(&context(), owner.address()));
-        give_up(Writer::connect(&context(), reader.address()));
+        give_up(Writer::attach(&context(), reader.address()));
         assert_eq!(owner.get_mut().stats().producers, 1, "the link was made");
         run_on(&runtime, async {
             assert!(timeout(MOMENT, owner.dequeue()).await.is_err());

@@ -206,7 +206,7 @@ fn an_owner_that_waits_for_room_is_not_woken_by_its_own_items() {
 
 #[test]
 fn a_watched_consumer_does_not_wait_for_a_stopped_owner() {
-    let mut peer = owner_process(|_owner, line| drop(line.receive()));
+    let mut peer = owner_process(|_owner, line| drop(line.recv()));
     let address = peer.line.receive_text();
     let mut consumer = Watched::new(consumer(&device(), &address, 1), LEVEL);
     peer.stop();
@@ -223,7 +223,7 @@ fn ring_options() -> RingOptions {
 }
 
 fn write_all(device: &Device, address: &str, bytes: &[u8], trigger: EventFlags) {
-    let mut writer = Writer::connect(&device.open().unwrap(), address, PATIENCE).unwrap();
+    let mut writer = Writer::attach(&device.open().unwrap(), address, PATIENCE).unwrap();
     writer.set_wait(Wait::No);
     let mut writer = Watched::new(writer, trigger);
     for (index, record) in bytes.chunks(777).enumerate() {
@@ -285,7 +285,7 @@ fn bytes_that_come_just_before_the_arming_do_not_use_it_up() {
     let context = device().open().unwrap();
     let mut reader = Reader::listen(&context, &unique_name()).unwrap();
     reader.set_wait(Wait::No);
-    let mut writer = Writer::connect(&context, reader.address(), PATIENCE).unwrap();
+    let mut writer = Writer::attach(&context, reader.address(), PATIENCE).unwrap();
     let (mut reader, mut got) = (Watched::new(reader, LEVEL), Vec::new());
     reader.fall_asleep(|it| unless_blocked(it.read(&mut [0])));
     writer.write_all(b"first").unwrap();
@@ -303,7 +303,7 @@ fn a_writer_that_connects_just_before_the_arming_is_not_slept_through() {
     fn check<T: Pollable>(handle: T, address: &str, finds_nothing: impl Fn(&mut T) -> bool) {
         let mut watched = Watched::new(handle, LEVEL);
         assert!(finds_nothing(&mut watched.handle));
-        let mut writer = Writer::connect(&device().open().unwrap(), address, PATIENCE).unwrap();
+        let mut writer = Writer::attach(&device().open().unwrap(), address, PATIENCE).unwrap();
         assert!(watched.wakes_within(PATIENCE));
         watched.handle.arm().unwrap();
         assert!(finds_nothing(&mut watched.handle));
@@ -327,7 +327,7 @@ fn an_endpoint_wakes_for_messages_room_and_connections() {
         });
         let peer = sender.handle.peer(receiver.handle.address()).unwrap();
         let receive = |it: &mut Endpoint, tag: u64| {
-            unless_short(it.receive_with(tag, Wait::No, |_, bytes| number_of(bytes, LARGE)))
+            unless_short(it.recv_with(tag, Wait::No, |_, bytes| number_of(bytes, LARGE)))
         };
         receiver.fall_asleep(|it| receive(it, 0));
         scope(|scope| {
@@ -353,7 +353,7 @@ fn neighbours(device: &Device) -> [(Jetty, RemoteJetty); 2] {
     let jetties = [(); 2].map(|()| Jetty::with_options(&jfce, &options).unwrap());
     let mut targets: Vec<JettyDescriptor> = jetties.iter().map(Jetty::descriptor).collect();
     jetties.map(|mut jetty| {
-        jetty.post_receive(0, Buffers::None).unwrap();
+        jetty.post_recv(0, Buffers::None).unwrap();
         (jetty, context.import_jetty(&targets.pop().unwrap()).unwrap())
     })
 }
@@ -382,10 +382,10 @@ fn jetties_of_one_jfce_are_watched_from_two_threads() {
             if sends {
                 jetty.handle.post(Request::send(&target, b"")).unwrap();
             }
-            let poll = if sends { Jetty::poll_send } else { Jetty::poll_receive };
+            let poll = if sends { Jetty::poll_send } else { Jetty::poll_recv };
             assert_eq!(jetty.until(|it| poll(it).unwrap()).status, Status::SUCCESS);
             if !sends {
-                jetty.handle.post_receive(0, Buffers::None).unwrap();
+                jetty.handle.post_recv(0, Buffers::None).unwrap();
             }
         }
         jetty

@@ -45,7 +45,7 @@ fn connecting_waits_for_a_listener_on_the_same_thread() {
         };
         let (producer, writer, client, (mut owner, mut reader, mut server)) = join!(
             QueChan::attach(&context, &names[0]),
-            Writer::connect(&context, &names[1]),
+            Writer::attach(&context, &names[1]),
             Endpoint::attach(&context, &names[2]),
             listen
         );
@@ -55,7 +55,7 @@ fn connecting_waits_for_a_listener_on_the_same_thread() {
         assert_eq!(reader.read_u8().await.unwrap(), 7);
         let (mut client, peer) = client.unwrap();
         client.send(peer.tag(1), b"message").await.unwrap();
-        assert_eq!(&*server.receive_owned(1).await.unwrap().1, b"message");
+        assert_eq!(&*server.recv_owned(1).await.unwrap().1, b"message");
     });
 }
 
@@ -63,7 +63,7 @@ fn connecting_waits_for_a_listener_on_the_same_thread() {
 fn a_runtime_can_end_while_it_waits_for_a_listener() {
     run(async {
         assert!(timeout(MOMENT, QueChan::attach(&context(), &unique_name())).await.is_err());
-        assert!(timeout(MOMENT, Writer::connect(&context(), &unique_name())).await.is_err());
+        assert!(timeout(MOMENT, Writer::attach(&context(), &unique_name())).await.is_err());
         assert!(timeout(MOMENT, Endpoint::attach(&context(), &unique_name())).await.is_err());
     });
 }
@@ -91,7 +91,7 @@ fn calls_to_a_stopped_owner_are_pending() {
         call.await
     }
     on_memory_and_tcp(|| {
-        let mut owner = owner_process(|_owner, line| drop(line.receive()));
+        let mut owner = owner_process(|_owner, line| drop(line.recv()));
         let (address, context) = (owner.line.receive_text(), context());
         run(async {
             let mut queue =
@@ -128,8 +128,7 @@ fn dropping_and_closing_leave_the_thread_to_the_peer_that_they_wait_for() {
 
             let (mut sender, peer, mut receiver) = endpoints().await;
             sender.send(peer.tag(1), &pattern(1, HUGE)).await.unwrap();
-            let (closed, received) =
-                join!(sender.close_timeout(PATIENCE), receiver.receive_owned(1));
+            let (closed, received) = join!(sender.close_timeout(PATIENCE), receiver.recv_owned(1));
             closed.unwrap();
             assert!(*received.unwrap().1 == pattern(1, HUGE));
         });
@@ -178,8 +177,7 @@ fn large_messages_are_copied_in_turns() {
             turns_during(producer.push(&bytes).map(Result::unwrap)).await,
             turns_during(owner.dequeue().map(|it| assert!(*it.unwrap().unwrap() == bytes))).await,
             turns_during(sender.send(peer.tag(1), &bytes).map(Result::unwrap)).await,
-            turns_during(receiver.receive_owned(1).map(|it| assert!(*it.unwrap().1 == bytes)))
-                .await,
+            turns_during(receiver.recv_owned(1).map(|it| assert!(*it.unwrap().1 == bytes))).await,
         ];
         assert!(
             turns.into_iter().zip([30, 2, 30, 2]).all(|(turns, least)| turns >= least),
@@ -229,7 +227,7 @@ fn an_idle_wait_is_not_polled() {
                 (queue().await, endpoints().await);
             let mut consumer = consumer(owner.address(), 1).await;
             let mut reader = Reader::listen(&context(), &unique_name()).await.unwrap();
-            let _writer = Writer::connect(&context(), reader.address()).await.unwrap();
+            let _writer = Writer::attach(&context(), reader.address()).await.unwrap();
             let polls = Arc::<AtomicUsize>::default();
             let counted = polls.clone();
             let waiting = spawn(async move {

@@ -73,7 +73,7 @@ fn long_frames_and_records_arrive_whole_among_short_ones() {
         let mut owner = QueChan::listen(&context(), &unique_name()).await.unwrap();
         let mut producer = QueChan::attach(&context(), owner.address()).await.unwrap();
         let mut reader = Reader::listen(&context(), &unique_name()).await.unwrap();
-        let mut writer = Writer::connect(&context(), reader.address()).await.unwrap();
+        let mut writer = Writer::attach(&context(), reader.address()).await.unwrap();
         for five in items.chunks(5) {
             let (head, tail) = five[0].split_at(1);
             producer.push_vectored(&[head, tail], b"context").await.unwrap();
@@ -123,7 +123,7 @@ fn a_ring_carries_a_copy_and_lines() {
         run(async {
             let options = RingOptions::default().capacity(CAPACITY);
             let reader = Reader::listen_with(&context(), &unique_name(), &options).await.unwrap();
-            let mut writer = Writer::connect(&context(), reader.address()).await.unwrap();
+            let mut writer = Writer::attach(&context(), reader.address()).await.unwrap();
             let text: String = (0..10_000).map(|number| format!("{number}\n")).collect();
             let writing = async {
                 tokio::io::copy(&mut text.as_bytes(), &mut writer).await.unwrap();
@@ -155,7 +155,7 @@ fn a_collector_serves_writers_on_its_own_thread() {
             for _ in 0..4 {
                 let (context, address) = (context.clone(), collector.address().to_owned());
                 spawn(async move {
-                    let mut writer = Writer::connect(&context, &address).await.unwrap();
+                    let mut writer = Writer::attach(&context, &address).await.unwrap();
                     writer.write_all(&pattern(1, 50_000)).await.unwrap();
                 });
             }
@@ -179,7 +179,7 @@ fn an_endpoint_is_a_stream_of_its_completions() {
     on_memory_and_tcp(|| {
         run(async {
             let (mut sender, peer, mut receiver) = endpoints().await;
-            (0..3).for_each(|it| _ = receiver.post_receive(it, vec![0; LARGE], it).unwrap());
+            (0..3).for_each(|it| _ = receiver.post_recv(it, vec![0; LARGE], it).unwrap());
             let sending = spawn(async move {
                 for tag in (0..8).rev() {
                     sender.send_vectored(peer.tag(tag), &[&message(tag, LARGE)]).await.unwrap();
@@ -191,7 +191,7 @@ fn an_endpoint_is_a_stream_of_its_completions() {
             receiver.post_claimed(claim, vec![0; LARGE], 6);
             let mut tags = Vec::new();
             while tags.len() < 3 {
-                let batch = receiver.receive_batch(Filter::any_tag(), 9, |it, _| tags.push(it.tag));
+                let batch = receiver.recv_batch(Filter::any_tag(), 9, |it, _| tags.push(it.tag));
                 batch.await.unwrap();
             }
             assert_eq!(tags, [5, 4, 3].map(Some));

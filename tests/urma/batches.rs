@@ -71,7 +71,7 @@ fn batches_and_requests_complete_in_the_order_posted_and_a_strong_word_lands_las
         near.jetty.post_batch(Batch::write(&target, &local, &remote, &pieces).tag(1)).unwrap();
         near.jetty.post_batch(Batch::read(&target, &local, &remote, &[]).tag(2)).unwrap();
         near.jetty.post(Request::send(&target, b"").order(Order::Strong).tag(3)).unwrap();
-        far.post_receive(0);
+        far.post_recv(0);
         far.received().check().unwrap();
         assert!([far.bytes(1000, 1000), far.bytes(0, 1000)].concat() == pattern(3, 2000));
         let reports =

@@ -52,7 +52,7 @@ impl Member {
         let mut jetty = jetty_with(context, |config| config.timeout = CROWDED * 4);
         // Fewer than there are senders.
         let pool = BufferPool::new(context, 32, 2).unwrap();
-        std::iter::from_fn(|| pool.take()).for_each(|it| jetty.post_receive(0, it).unwrap());
+        std::iter::from_fn(|| pool.take()).for_each(|it| jetty.post_recv(0, it).unwrap());
         line.send(format!("{} {}", jetty.descriptor(), incoming.descriptor()).as_bytes());
         let import = |entry: &str| {
             let (jetty, segment) = entry.split_once(' ').unwrap();
@@ -102,7 +102,7 @@ impl Member {
             assert!(is_victim(from) || round == self.heard[from], "round {round} of {from}");
             self.heard[from] += 1;
         }
-        self.jetty.post_receive(0, done.buffers).unwrap();
+        self.jetty.post_recv(0, done.buffers).unwrap();
     }
 
     fn exchange(&mut self, rounds: Range<usize>) {
@@ -116,9 +116,9 @@ impl Member {
 fn live(line: &mut Line) {
     let barrier = |line: &mut Line| {
         line.nudge();
-        line.receive();
+        line.recv();
     };
-    let index = line.receive()[0].into();
+    let index = line.recv()[0].into();
     // What a process sets up once.
     drop(End::new(&Device::preferred().unwrap()));
     let (at_start, heap) = (Resources::now(), LIVE_BYTES.load(Relaxed));
@@ -148,7 +148,7 @@ fn live(line: &mut Line) {
 }
 
 fn release(peers: &mut [Peer]) {
-    peers.iter_mut().for_each(|peer| drop(peer.line.receive()));
+    peers.iter_mut().for_each(|peer| drop(peer.line.recv()));
     peers.iter_mut().for_each(|peer| peer.line.nudge());
 }
 
@@ -164,7 +164,7 @@ fn survivors_lose_nothing_and_give_everything_back() {
         let victims: Vec<_> =
             peers.extract_if(.., |_| is_victim(indices.next().unwrap())).collect();
         for mut victim in victims {
-            victim.line.receive();
+            victim.line.recv();
             victim.kill();
         }
         (0..3).for_each(|_| release(&mut peers));

@@ -23,7 +23,7 @@ fn assert_fails(pair: &mut Pair, request: Request<'_>, status: Status) {
 fn a_wrong_token_reaches_no_receive() {
     everywhere(|device| {
         let mut pair = Pair::new(device);
-        pair.far.post_receive(0);
+        pair.far.post_recv(0);
         let descriptor = pair.far.jetty.descriptor();
         let wrong = descriptor.with_token(Token(!descriptor.token().0));
         let target = pair.near.context.import_jetty(&wrong).unwrap();
@@ -41,7 +41,7 @@ fn a_receive_that_is_too_short_fails_at_both_ends() {
         let mut pair = Pair::new(device);
         let short = BufferPool::new(&pair.far.context, 2, 64).unwrap();
         let (first, neighbour) = (short.take().unwrap(), short.take().unwrap());
-        pair.far.jetty.post_receive(1, first).unwrap();
+        pair.far.jetty.post_recv(1, first).unwrap();
         let (target, buffer) = (pair.target.clone(), pair.near.buffer(1, 65));
         assert_fails(&mut pair, Request::send(&target, buffer), Status::REMOTE_OPERATION);
         let got = pair.far.received();

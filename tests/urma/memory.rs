@@ -91,7 +91,7 @@ const EVERY_ATTEMPT: &[Attempt] = &[Write, WriteWithImmediate, Read, Add, Swap];
 fn assert_denied(pair: &mut Pair, remote: &RemoteSegment, offset: usize, attempts: &[Attempt]) {
     let Pair { near, far, target, .. } = pair;
     if far.pool.available() == End::BUFFERS {
-        far.post_receive(0);
+        far.post_recv(0);
     }
     for attempt in attempts {
         let buffer = near.buffer(1, 8);
@@ -339,7 +339,7 @@ fn buffers_can_be_cut_from_memory_that_nothing_else_uses() {
         far.pool = BufferPool::over(&far.context, region, 100).unwrap();
         assert_eq!(far.pool.available(), 2);
         for seed in 0..2 {
-            far.post_receive(0);
+            far.post_recv(0);
             near.complete(Request::send(&target, near.buffer(seed, 100))).check().unwrap();
         }
         let received = [far.received(), far.received()].map(|it| it.buffers[0].to_vec());
@@ -410,7 +410,7 @@ fn a_segment_takes_a_chosen_token_id_and_needs_no_token_if_told_so() {
         assert_matches!(id.close(), Err(Error::InUse));
 
         pair.far.jetty = jetty_with(&pair.far.context, |it| it.token = TokenPolicy::Unchecked);
-        pair.far.post_receive(0);
+        pair.far.post_recv(0);
         let (context, any) = (&pair.near.context, Token(12_345));
         let target = context.import_jetty(&pair.far.jetty.descriptor().with_token(any)).unwrap();
         let remote = context.import_segment(&segment.descriptor().with_token(any)).unwrap();

@@ -22,7 +22,7 @@ fn a_connection_carries_every_operation_to_the_one_target_that_it_is_bound_to() 
         far.jetty.bind(&back).unwrap();
         assert_matches!(near.jetty.bind(&target), Err(Error::Invalid(_)));
 
-        near.post_receive(0);
+        near.post_recv(0);
         far.complete(Request::send(&back, b"hello")).check().unwrap();
         assert_eq!(&near.received().buffers[0][..], b"hello");
         near.complete(Request::write(&target, &[5], &remote, 0)).check().unwrap();
@@ -35,7 +35,7 @@ fn a_connection_carries_every_operation_to_the_one_target_that_it_is_bound_to() 
         assert_invalid(&mut near.jetty, Request::send(&other, b""), "bound");
         near.jetty.post(Request::send(&target, b"")).unwrap();
         assert_matches!(near.jetty.unbind(), Err(Error::InUse));
-        far.post_receive(0);
+        far.post_recv(0);
         near.sent().check().unwrap();
         near.jetty.unbind().unwrap();
         assert_invalid(&mut near.jetty, Request::send(&target, b""), "bound");
@@ -43,7 +43,7 @@ fn a_connection_carries_every_operation_to_the_one_target_that_it_is_bound_to() 
 
         near.jetty.bind(&other).unwrap();
         third.bind(&back).unwrap();
-        third.post_receive(3, Buffers::None).unwrap();
+        third.post_recv(3, Buffers::None).unwrap();
         near.complete(Request::send(&other, b"")).check().unwrap();
         assert_eq!(third.wait(PATIENCE).unwrap().tag, 3);
     });
@@ -81,7 +81,7 @@ fn jetties_share_receives_and_lose_none_when_one_goes() {
         (0..4).for_each(|tag| shared.post(tag, far.pool.take().unwrap()).unwrap());
 
         let back = far.context.import_jetty(&near.jetty.descriptor()).unwrap();
-        near.post_receive(0);
+        near.post_recv(0);
         jetties[1].post(Request::send(&back, b"")).unwrap();
         assert_eq!(near.received().source.unwrap().id, ids[1]);
         for index in [2, 0, 1] {
@@ -132,7 +132,7 @@ fn a_chosen_path_serves_the_queues_whose_priority_carries_it() {
                     ((*near.jetty.as_raw()).jetty_cfg.jfs_cfg.priority, is_ctp)
                 };
                 assert_eq!((used, is_ctp), (priority, kind == PathKind::Ctp));
-                far.post_receive(0);
+                far.post_recv(0);
                 near.complete(Request::send(&targets[0], b"via")).check().unwrap();
                 assert_eq!(&far.received().buffers[0][..], b"via");
             }

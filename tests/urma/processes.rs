@@ -15,7 +15,7 @@ fn connect(end: &End, line: &mut Line) -> (RemoteJetty, RemoteSegment) {
     let target = end.context.import_jetty(&jetty.parse().unwrap()).unwrap();
     let remote = end.context.import_segment(&segment.parse().unwrap()).unwrap();
     line.nudge();
-    line.receive();
+    line.recv();
     (target, remote)
 }
 
@@ -27,9 +27,9 @@ fn new_end() -> End {
 fn idle_peer(receives: u8) -> Peer {
     let mut peer = Peer::spawn(|line| {
         let mut end = new_end();
-        (0..line.receive()[0]).for_each(|_| end.post_receive(0));
+        (0..line.recv()[0]).for_each(|_| end.post_recv(0));
         let _imports = connect(&end, line);
-        line.receive();
+        line.recv();
     });
     peer.line.send(&[receives]);
     peer
@@ -42,17 +42,17 @@ fn unrelated_processes_send_write_and_read() {
             let mut end = new_end();
             let (target, _) = connect(&end, line);
             for round in 0..200 {
-                end.post_receive(0);
+                end.post_recv(0);
                 assert_eq!(end.received().immediate, Some(round));
                 end.jetty.post(Request::send(&target, end.segment.range(0..300))).unwrap();
                 assert_eq!(end.sent().status, Status::SUCCESS);
             }
-            line.receive();
+            line.recv();
         });
         let mut end = new_end();
         let (target, remote) = connect(&end, &mut peer.line);
         for round in 0..200 {
-            end.post_receive(0);
+            end.post_recv(0);
             let write = Request::write(&target, end.buffer(round, 300), &remote, 0);
             assert_eq!(end.complete(write.immediate(round)).status, Status::SUCCESS);
             assert_eq!(end.received().buffers[0][..], pattern(round, 300));
@@ -75,7 +75,7 @@ fn another_process_reaches_memory_that_the_user_owns() {
             let (mut end, region) = (new_end(), Region::owning(pattern(1, LEN)));
             end.segment = Segment::register(&end.context, &region, Access::ReadWrite).unwrap();
             let _imports = connect(&end, line);
-            line.receive();
+            line.recv();
             end.segment.close().unwrap();
             assert!(region.into_owner::<Vec<u8>>().unwrap() == pattern(2, LEN));
         });
@@ -170,14 +170,14 @@ fn dropping_everything_in_a_forked_child_does_nothing() {
     alone(|| {
         let ledger = Ledger::over(&Device::software());
         let mut pair = Pair::new(&ledger.device);
-        pair.far.post_receive(0);
+        pair.far.post_recv(0);
         assert_eq!(pair.near.complete(Request::send(&pair.target, b"")).status, Status::SUCCESS);
-        pair.near.post_receive(0);
+        pair.near.post_recv(0);
         pair.near.jetty.post(Request::send(&pair.target, pair.near.buffer(1, 8))).unwrap();
         let calls = ledger.calls();
         let mut pair = drop_in_a_fork(pair, || ledger.calls() == calls);
 
-        pair.far.post_receive(0);
+        pair.far.post_recv(0);
         assert_eq!(pair.near.sent().status, Status::SUCCESS);
         let write = Request::write(&pair.target, b"still", &pair.remote, 0);
         assert_eq!(pair.near.complete(write).status, Status::SUCCESS);

@@ -17,7 +17,7 @@ fn stopping_completes_every_request_with_its_buffers_and_recreating_starts_afres
     everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
         let back = far.context.import_jetty(&near.jetty.descriptor()).unwrap();
-        (0..2).for_each(|tag| near.post_receive(tag));
+        (0..2).for_each(|tag| near.post_recv(tag));
         far.complete(Request::send(&back, b"old")).check().unwrap();
         // The SEND finds no receive, and holds up the rest.
         near.jetty.post(Request::send(&target, near.buffer(0, 8)).order(Order::Strong)).unwrap();
@@ -119,7 +119,7 @@ fn a_message_that_finds_no_receive_fails_after_its_retries_and_is_not_delivered_
             {
                 assert_eq!(near.complete(request.immediate(1)).status, Status::RECEIVER_NOT_READY);
             }
-            far.post_receive(0);
+            far.post_recv(0);
             near.complete(Request::send(&target, b"kept")).check().unwrap();
             assert_eq!(&far.received().buffers[0][..], b"kept");
         }
@@ -134,7 +134,7 @@ fn a_receive_that_comes_between_retries_gets_the_message() {
             Pair::with(&Device::preferred().unwrap(), slow);
         near.jetty.post(Request::send(&target, b"")).unwrap();
         assert_matches!(near.jetty.wait_send(MOMENT * 6), Err(Error::TimedOut));
-        far.post_receive(0);
+        far.post_recv(0);
         near.sent().check().unwrap();
     });
 }
@@ -147,7 +147,7 @@ fn events_name_their_queue_and_hold_up_no_teardown() {
         let forbidden = forbidden(&pair);
         let Pair { near, far, target, .. } = &mut pair;
         assert_eq!(far.context.poll_event().unwrap(), None);
-        (0..3).for_each(|tag| far.post_receive(tag));
+        (0..3).for_each(|tag| far.post_recv(tag));
         far.jetty.warn_below(2).unwrap();
         near.complete(Request::send(target, b"")).check().unwrap();
         assert_matches!(far.context.wait_event(MOMENT), Err(Error::TimedOut));

@@ -49,9 +49,9 @@ fn requests_that_make_no_sense_are_refused() {
         for (request, buffers, reason) in cases {
             assert_refused(near.jetty.post(request), buffers, reason);
         }
-        assert_refused(near.jetty.post_receive(0, far.buffer(0, 8)), 1, "another context");
+        assert_refused(near.jetty.post_recv(0, far.buffer(0, 8)), 1, "another context");
         let many: Vec<_> = (0..=config.receive_pieces).map(|_| near.buffer(0, 8)).collect();
-        assert_refused(near.jetty.post_receive(0, many), config.receive_pieces + 1, "pieces");
+        assert_refused(near.jetty.post_recv(0, many), config.receive_pieces + 1, "pieces");
         assert_eq!((near.jetty.in_flight(), near.pool.available()), (0, End::BUFFERS));
     });
 }
@@ -108,14 +108,14 @@ fn full_queues_refuse_until_a_completion_is_taken() {
             near.jetty.post(Request::write(&target, b"", &remote, 0)).unwrap();
         }
         for _ in 0..config.receive_depth {
-            far.jetty.post_receive(0, Buffers::None).unwrap();
+            far.jetty.post_recv(0, Buffers::None).unwrap();
         }
         assert_refused(near.jetty.post(Request::send(&target, near.buffer(0, 0))), 1, "full");
-        assert_refused(far.jetty.post_receive(0, far.buffer(0, 0)), 1, "full");
+        assert_refused(far.jetty.post_recv(0, far.buffer(0, 0)), 1, "full");
         assert_eq!(near.sent().status, Status::SUCCESS);
         near.jetty.post(Request::send(&target, b"")).unwrap();
         assert_eq!(far.received().status, Status::SUCCESS);
-        far.post_receive(0);
+        far.post_recv(0);
     });
 }
 
@@ -171,7 +171,7 @@ fn a_chain_stops_at_the_request_that_the_device_refuses() {
     ledger.fail("urma_post_jetty_send_wr", 0);
     assert_refused(near.jetty.post(Request::send(&target, near.buffer(0, 8))), 1, "urma_post");
     ledger.fail("urma_post_jfr_wr", 0);
-    assert_refused(near.jetty.post_receive(0, near.buffer(0, 8)), 1, "urma_post");
+    assert_refused(near.jetty.post_recv(0, near.buffer(0, 8)), 1, "urma_post");
     assert_eq!((near.jetty.in_flight(), near.pool.available()), (0, End::BUFFERS));
     drop(chain);
     drop((near, far, target, remote));
@@ -229,7 +229,7 @@ fn closing_a_handle_that_is_in_use_says_so_and_harms_nothing() {
         assert_matches!(target.close(), Err(Error::InUse));
         assert_matches!(near.segment.close(), Err(Error::InUse));
         assert_matches!(near.context.close(), Err(Error::InUse));
-        far.post_receive(0);
+        far.post_recv(0);
         assert_eq!(near.jetty.wait(PATIENCE).unwrap().status, Status::SUCCESS);
     });
 }

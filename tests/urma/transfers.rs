@@ -11,7 +11,7 @@ fn a_send_fills_a_receive_and_both_hand_their_buffers_back() {
     everywhere(|device| {
         let Pair { mut near, mut far, target, .. } = Pair::new(device);
         for (len, immediate) in [(0, None), (1, Some(u64::MAX)), (End::CAPACITY, Some(0))] {
-            far.post_receive(7);
+            far.post_recv(7);
             let mut request = Request::send(&target, near.buffer(1, len)).tag(9);
             if let Some(value) = immediate {
                 request = request.immediate(value);
@@ -45,7 +45,7 @@ fn the_longest_sends_keep_their_order_and_bytes_over_many_laps() {
                 let request = Request::send(&target, near.buffer(seed, len(seed)));
                 near.jetty.post(request.order(Order::Strong).tag(seed)).unwrap();
             }
-            seeds.clone().for_each(|seed| far.post_receive(seed));
+            seeds.clone().for_each(|seed| far.post_recv(seed));
             for seed in seeds {
                 assert!(
                     far.received().into_result().unwrap().buffers[0][..]
@@ -83,8 +83,8 @@ fn writes_and_reads_touch_their_range_only_while_the_target_makes_no_call() {
 fn a_write_with_an_immediate_uses_up_a_receive_once_its_bytes_are_there() {
     everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
-        far.post_receive(1);
-        far.jetty.post_receive(2, Buffers::None).unwrap();
+        far.post_recv(1);
+        far.jetty.post_recv(2, Buffers::None).unwrap();
         for tag in [1, 2] {
             let write = Request::write(&target, near.buffer(tag, 500), &remote, 64);
             near.jetty.post(write.immediate(tag << 40)).unwrap();
@@ -111,7 +111,7 @@ fn pieces_are_gathered_and_scattered_in_order() {
 
         let small = BufferPool::new(&far.context, pieces, 110).unwrap();
         let scatter: Vec<_> = std::iter::from_fn(|| small.take()).collect();
-        far.jetty.post_receive(0, scatter).unwrap();
+        far.jetty.post_recv(0, scatter).unwrap();
         let sent = near.complete(Request::send(&target, Buffers::Many(gather(&near))));
         assert_eq!(sent.into_result().unwrap().buffers.len(), pieces);
         assert_eq!(joined(&far.received().into_result().unwrap().buffers), whole);
@@ -140,7 +140,7 @@ fn inline_data_is_copied_during_the_post() {
         near.jetty.post(Request::write(&target, &bytes[..], &remote, 1)).unwrap();
         near.jetty.post(Request::send(&target, &bytes[..]).order(Order::Strong)).unwrap();
         bytes.fill(0);
-        far.post_receive(0);
+        far.post_recv(0);
         assert_eq!(far.received().into_result().unwrap().buffers[0][..], pattern(4, len));
         assert_eq!(far.bytes(1, len), pattern(4, len));
     });
@@ -249,7 +249,7 @@ fn many_senders_share_one_receive_queue() {
             }
             let mut counts = [0; 3];
             for _ in 0..300 {
-                server.post_receive(0);
+                server.post_recv(0);
                 let got = server.received().into_result().unwrap();
                 let count = &mut counts[usize::from(got.buffers[0][0])];
                 assert_eq!(got.buffers[0][1], *count);
@@ -268,7 +268,7 @@ fn a_strong_write_waits_for_an_earlier_send_to_land() {
         near.jetty.post(Request::write(&target, &[2], &remote, 0).order(Order::Strong)).unwrap();
         assert!(near.jetty.wait_send(MOMENT).is_err());
         assert_eq!(far.bytes(0, 1), [1]);
-        far.post_receive(0);
+        far.post_recv(0);
         [near.sent(), near.sent(), far.received()].iter().for_each(|it| it.check().unwrap());
         assert_eq!(far.bytes(0, 1), [2]);
     });
@@ -296,7 +296,7 @@ fn messages_that_ask_for_it_are_reported_in_order() {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
         for numbers in (0..20).map(|round| round * 8..round * 8 + 8) {
             for number in numbers.clone() {
-                far.post_receive(0);
+                far.post_recv(0);
                 let request = match number % 3 {
                     0 => Request::write(&target, near.buffer(0, 900), &remote, 0),
                     _ => Request::send(&target, b""),

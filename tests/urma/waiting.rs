@@ -29,7 +29,7 @@ fn polling_alone_completes_a_send_whose_receiver_is_busy_elsewhere() {
     everywhere(|device| {
         let Pair { mut near, mut far, target, .. } = Pair::new(device);
         for _ in 0..3 {
-            far.post_receive(0);
+            far.post_recv(0);
             near.jetty.post(Request::send(&target, b"ping")).unwrap();
             eventually("it completes", || {
                 near.jetty.poll().unwrap().is_some_and(|sent| sent.status == Status::SUCCESS)
@@ -46,7 +46,7 @@ fn a_send_waits_for_its_receive_and_then_wakes_the_sleeping_sender() {
         for _ in 0..2 {
             near.jetty.post(Request::send(&target, b"early")).unwrap();
             assert_matches!(near.jetty.wait_send(MOMENT), Err(Error::TimedOut));
-            assert_eq!(woken_by(|| far.post_receive(0), || near.sent()).status, Status::SUCCESS);
+            assert_eq!(woken_by(|| far.post_recv(0), || near.sent()).status, Status::SUCCESS);
         }
         for _ in 0..2 {
             assert_eq!(&far.received().buffers[0][..], b"early");
@@ -59,7 +59,7 @@ fn a_sleeping_receiver_is_woken_by_a_sender_that_makes_no_further_call() {
     everywhere(|device| {
         let Pair { mut near, mut far, target, remote } = Pair::new(device);
         for request in [Request::write(&target, b"a", &remote, 0), Request::send(&target, b"b")] {
-            far.post_receive(0);
+            far.post_recv(0);
             let post = || near.jetty.post(request.immediate(5)).unwrap();
             assert_eq!(woken_by(post, || far.received()).immediate, Some(5));
         }
@@ -82,7 +82,7 @@ fn threads_that_share_a_jfce_each_get_their_own_wake_ups() {
                     jetty.post(Request::send(&target, b"").immediate(turn)).unwrap();
                     assert_eq!(promptly(|| jetty.wait(PATIENCE)).unwrap().status, Status::SUCCESS);
                 } else {
-                    jetty.post_receive(0, Buffers::None).unwrap();
+                    jetty.post_recv(0, Buffers::None).unwrap();
                     assert_eq!(promptly(|| jetty.wait(PATIENCE)).unwrap().immediate, Some(turn));
                 }
             }

@@ -27,7 +27,7 @@ trait Outlet {
 trait Inlet {
     fn address(&self) -> String;
     /// Shows `plan` the next `count` messages.
-    fn receive(&mut self, plan: &mut Plan, count: u64) -> Result;
+    fn recv(&mut self, plan: &mut Plan, count: u64) -> Result;
 }
 
 /// Refuses what the job's interface has no call for.
@@ -102,7 +102,7 @@ fn send_round(outlets: &mut [Box<dyn Outlet>], plan: &mut Plan, count: u64) -> R
 }
 
 fn receive_round(inlet: &mut dyn Inlet, plan: &mut Plan, count: u64) -> Result {
-    inlet.receive(plan, count)?;
+    inlet.recv(plan, count)?;
     plan.conclude(count)
 }
 
@@ -115,7 +115,7 @@ fn ping_pong(job: Job, session: &mut Session) -> Result<Round> {
             if leads {
                 outlet.send(&plan, number)?;
             }
-            inlet.receive(&mut plan, 1)?;
+            inlet.recv(&mut plan, 1)?;
             if !leads {
                 outlet.send(&plan, number)?;
             }

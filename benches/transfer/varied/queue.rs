@@ -47,7 +47,7 @@ impl Inlet for QueChan {
         QueChan::address(self).into()
     }
 
-    fn receive(&mut self, plan: &mut Plan, count: u64) -> Result {
+    fn recv(&mut self, plan: &mut Plan, count: u64) -> Result {
         (0..count).try_for_each(|_| {
             let item = self.dequeue()?.ok_or("the stream ended early")?;
             plan.check([&*item].into_iter(), item.len())

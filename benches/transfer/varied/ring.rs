@@ -18,7 +18,7 @@ pub fn listen(context: &Context, address: &str) -> Result<Box<dyn Inlet>> {
 }
 
 pub fn connect(job: Job, context: &Context, address: &str) -> Result<Box<dyn Outlet>> {
-    let writer = Writer::connect(context, address, PATIENCE)?;
+    let writer = Writer::attach(context, address, PATIENCE)?;
     Ok(Box::new(Writing { writer, source: Borrowed::new(job) }))
 }
 
@@ -40,7 +40,7 @@ impl Inlet for Collecting {
         self.collector.address().into()
     }
 
-    fn receive(&mut self, plan: &mut Plan, mut left: u64) -> Result {
+    fn recv(&mut self, plan: &mut Plan, mut left: u64) -> Result {
         while left > 0 {
             for ring in self.collector.ready(Wait::Forever)? {
                 let cursor = self.cursors.entry(ring.id()).or_default();

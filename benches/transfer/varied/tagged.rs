@@ -51,22 +51,22 @@ impl Inlet for Receiving {
         self.endpoint.address().to_string()
     }
 
-    fn receive(&mut self, plan: &mut Plan, count: u64) -> Result {
+    fn recv(&mut self, plan: &mut Plan, count: u64) -> Result {
         let (endpoint, filter) = (&mut self.endpoint, Filter::tag(TAG));
         (0..count).try_for_each(|_| match &mut self.memory {
             Memory::Borrowed(target) => {
                 let (slice_len, bytes) = (target.slice_len, target.bytes());
                 let envelope = if bytes.len() <= slice_len {
-                    endpoint.receive(filter, bytes, Wait::Forever)
+                    endpoint.recv(filter, bytes, Wait::Forever)
                 } else {
                     let mut slices = Vec::from_iter(bytes.chunks_mut(slice_len));
-                    endpoint.receive_vectored(filter, &mut slices, Wait::Forever)
+                    endpoint.recv_vectored(filter, &mut slices, Wait::Forever)
                 }?;
                 plan.check([&*bytes].into_iter(), envelope.len)
             }
             Memory::Owned { free, .. } => {
                 while let Some(parts) = free.pop() {
-                    endpoint.post_receive(filter, parts, 0)?;
+                    endpoint.post_recv(filter, parts, 0)?;
                 }
                 let done = endpoint.wait(Wait::Forever)?.into_result()?;
                 plan.check(done.buffers.iter().map(|part| &**part), done.len)?;

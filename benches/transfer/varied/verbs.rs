@@ -33,7 +33,7 @@ fn buffers(job: Job, context: &Context, ends: usize) -> Result<Vec<Buffer>> {
 
 pub fn listen(job: Job, context: &Context) -> Result<Box<dyn Inlet>> {
     let mut jetty = Jetty::new(context)?;
-    buffers(job, context, 1)?.into_iter().try_for_each(|it| jetty.post_receive(0, it))?;
+    buffers(job, context, 1)?.into_iter().try_for_each(|it| jetty.post_recv(0, it))?;
     Ok(Box::new(Receiving { jetty, capacity: job.size }))
 }
 
@@ -52,13 +52,13 @@ impl Inlet for Receiving {
         self.jetty.descriptor().to_string()
     }
 
-    fn receive(&mut self, plan: &mut Plan, count: u64) -> Result {
+    fn recv(&mut self, plan: &mut Plan, count: u64) -> Result {
         (0..count).try_for_each(|_| {
-            let done = self.jetty.wait_receive(PATIENCE)?.into_result()?;
+            let done = self.jetty.wait_recv(PATIENCE)?.into_result()?;
             let mut buffer = done.buffers.into_first().ok_or("a receive has no buffer")?;
             plan.check([&*buffer].into_iter(), buffer.len())?;
             buffer.set_len(self.capacity)?;
-            Ok(self.jetty.post_receive(0, buffer)?)
+            Ok(self.jetty.post_recv(0, buffer)?)
         })
     }
 }
@@ -167,7 +167,7 @@ impl Inlet for Exposed {
         format!("{} {}", self.jetty.descriptor(), self.segment.descriptor())
     }
 
-    fn receive(&mut self, plan: &mut Plan, _: u64) -> Result {
+    fn recv(&mut self, plan: &mut Plan, _: u64) -> Result {
         if plan.is_thorough() { verify(self.job, &self.segment) } else { Ok(()) }
     }
 }
