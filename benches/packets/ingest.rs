@@ -13,9 +13,7 @@ impl Ingest {
     pub fn build() -> Outcome<Self> {
         let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().ok_or("no target folder")?;
         let built = cargo::build(target, &["--release", "--example=ingest"], |_| ());
-        let messages = serde_json::Deserializer::from_str(&built).into_iter::<Value>();
-        let path = messages.flatten().find_map(|it| Some(it["executable"].as_str()?.into()));
-        Ok(Self(path.ok_or("cargo built no ingest")?))
+        Ok(Self(cargo::executable(&built)))
     }
 
     pub fn run(&self, capture: &Path, output: Option<PathBuf>, expected: Tally) -> Outcome<()> {

@@ -3,7 +3,6 @@
 mod adding;
 mod af_xdp;
 mod captures;
-#[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/support/cargo.rs"]
 mod cargo;
 mod cases;

@@ -1,6 +1,5 @@
 //! Times wharfage, its peers and the machine's limits in turn: `cargo bench --bench peers`.
 
-#[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/support/cargo.rs"]
 mod cargo;
 mod limits;

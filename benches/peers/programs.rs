@@ -57,10 +57,7 @@ fn build(bench: &str, target: &Path) -> Result<PathBuf> {
     let messages = cargo::build(target, &["--profile=bench", "--bench", bench], |cargo| {
         cargo.args((bench == "gpu").then_some("--features=cuda"));
     });
-    let executable = messages.lines().rev().find_map(|line| {
-        serde_json::from_str::<Value>(line).ok()?["executable"].as_str().map(PathBuf::from)
-    });
-    Ok(executable.ok_or_else(|| format!("Cargo built no benchmark {bench}"))?)
+    Ok(cargo::executable(&messages))
 }
 
 /// Standard output, or the line that best says what went wrong.

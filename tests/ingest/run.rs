@@ -14,12 +14,7 @@ use tempfile::TempDir;
 
 pub use crate::lab::eventually;
 
-/// Cargo builds an example that has unit tests only as a test, so this asks for the program.
-static EXECUTABLE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let built = crate::cargo::build_like_this_test(&["--example=ingest"]);
-    let messages = serde_json::Deserializer::from_str(&built).into_iter::<Value>();
-    messages.flatten().find_map(|message| Some(message["executable"].as_str()?.into())).unwrap()
-});
+static EXECUTABLE: LazyLock<PathBuf> = LazyLock::new(|| crate::cargo::example("ingest"));
 
 /// The working and temporary folder of some runs.
 pub struct Folder(TempDir);

@@ -1,12 +1,8 @@
-//! `examples/queue.rs`, which `cargo test` builds beside the tests.
+//! `examples/queue.rs`.
 
 use std::process::Command;
 
-fn example() -> String {
-    let path = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples/queue");
-    assert!(path.exists(), "run `cargo build --example queue` first, or all of `cargo test`");
-    path.to_str().unwrap().into()
-}
+use crate::cargo::example;
 
 #[track_caller]
 fn assert_all_are_checked(command: &mut Command) {
@@ -17,7 +13,7 @@ fn assert_all_are_checked(command: &mut Command) {
 
 #[test]
 fn it_runs_with_no_arguments() {
-    assert_all_are_checked(&mut Command::new(example()));
+    assert_all_are_checked(&mut Command::new(example("queue")));
 }
 
 #[test]
@@ -35,6 +31,6 @@ fn it_runs_across_two_network_namespaces() {
         WHARFAGE_LISTEN=10.9.0.1 timeout 60 "$0" --listen 10.9.0.1:7100/tensors
         wait $!"#;
     let mut command = Command::new("unshare");
-    command.args(["--net", "sh", "-ec", script, &example()]);
+    command.args(["--net", "sh", "-ec", script]).arg(example("queue"));
     assert_all_are_checked(command.env("WHARFAGE_KEY", format!("{:032x}", fastrand::u128(..))));
 }

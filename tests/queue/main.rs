@@ -3,6 +3,8 @@
 mod allocations;
 mod behaviour;
 mod calls;
+#[path = "../support/cargo.rs"]
+mod cargo;
 mod consumers;
 #[path = "../support/counting.rs"]
 mod counting;

@@ -1,6 +1,8 @@
 //! Building the programs and libraries that a test runs.
 
-use std::path::Path;
+#![allow(dead_code, reason = "each user needs a part")]
+
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Runs `cargo build`, and returns its messages.
@@ -33,4 +35,17 @@ pub fn build_like_this_test(targets: &[&str]) -> String {
     build(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap(), targets, |it| {
         _ = it.args(chosen)
     })
+}
+
+/// The last program that a build's messages name. Where Cargo puts it is Cargo's business.
+pub fn executable(messages: &str) -> PathBuf {
+    let path = messages.lines().rev().find_map(|line| {
+        Some(serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str()?.into())
+    });
+    path.expect("Cargo built no program")
+}
+
+/// Builds an example [like this test](build_like_this_test).
+pub fn example(name: &str) -> PathBuf {
+    executable(&build_like_this_test(&["--example", name]))
 }

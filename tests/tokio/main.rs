@@ -1,6 +1,8 @@
 //! Waiting in event loops: with plain `epoll`, and with tokio.
 
 mod cancelling;
+#[path = "../support/cargo.rs"]
+mod cargo;
 mod epoll;
 #[path = "../packet_support/lab.rs"]
 mod lab;

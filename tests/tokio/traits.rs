@@ -207,10 +207,7 @@ fn an_endpoint_is_a_stream_of_its_completions() {
 
 #[test]
 fn the_example_runs() {
-    let path =
-        std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples/service");
-    assert!(path.exists(), "run `cargo build --features tokio --example service` first");
-    let output = Command::new(path).output().unwrap();
+    let output = Command::new(crate::cargo::example("service")).output().unwrap();
     let [report, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     assert!(output.status.success() && report.contains("served 4000"), "{report}{errors}");
 }
