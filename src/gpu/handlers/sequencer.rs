@@ -23,7 +23,7 @@ pub struct SequenceFormat {
     pub is_big_endian: bool,
     /// Where the payload starts, counted from the end of the UDP header.
     pub payload_offset: usize,
-    /// Its bytes. Multiples of 16 are copied fastest.
+    /// Its bytes.
     pub payload_len: usize,
     /// Payloads in a block. A datagram may be overtaken by this many, and still finds its place.
     pub block_payloads: usize,
