@@ -22,8 +22,7 @@ struct Ring {
         const u32 len = station.bytes + station.count * kBytesPerDescriptor;
         fetch_bytes(station.staging, slot + kHeaderBytes, len, threadIdx.x, kThreads);
         __syncthreads();
-        // The release is slow, and this thread is the last to be given a frame.
-        if (threadIdx.x == kThreads - 1) release((u64 *)slot, 0);
+        if (threadIdx.x == 0) release((u64 *)slot, 0);
         return Fetched::Frames;
     }
 };
