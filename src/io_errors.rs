@@ -10,7 +10,7 @@ trait Kind {
 
 macro_rules! convert {
     ($($error:ty),*) => {$(
-        /// [`io::Error::downcast`] gives the error back, unless its kind is `WouldBlock`.
+        /// `io::Error::downcast` gives the error back, unless its kind is `WouldBlock`.
         impl From<$error> for io::Error {
             #[cold]
             fn from(error: $error) -> Self {
