@@ -58,7 +58,7 @@ fn main() -> Result {
     };
     let receive = |number: u64| -> Result {
         loop {
-            match subscriber.recv()? {
+            match subscriber.receive()? {
                 Some(sample) if sample[0] == number && sample[7] == number => return Ok(()),
                 Some(_) => return Err("a sample is not what was sent".into()),
                 None => {}
