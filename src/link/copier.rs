@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use crate::memory::{gather, stream};
+use crate::memory::{gather, is_beyond_cache, stream};
 
 /// A shorter copy is not worth timing.
 const MIN_TIMED: usize = 8 << 10;
@@ -26,6 +26,10 @@ impl Copier {
         let len = into.len();
         if len < MIN_TIMED {
             return gather(slices, into);
+        }
+        // The peer will read it from memory either way.
+        if is_beyond_cache(len) {
+            return stream(slices, into);
         }
         let (streams, start) = (self.streams_next(), Instant::now());
         if streams {

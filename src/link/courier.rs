@@ -16,11 +16,12 @@ use super::help::{self, Asker, Job};
 use super::imports::Imports;
 use super::lane::{Geometry, WORD};
 use super::offer::{Extent, Offer};
-use super::pull::{Piece, Pull, Pulled, copy_piece, was_distant};
+use super::pull::{Piece, Pull, Pulled, was_distant};
 use super::receipts::{JOB_WORD, Receipts};
 use super::spares::Spares;
 use super::wire::Wire;
 use super::{Error, Result};
+use crate::memory::copy_piece;
 use crate::urma::{
     self, Access, Buffers, Context, Jetty, Jfce, Operation, Order, QueueOptions, RemoteJetty,
     RemoteSegment, Request, Segment, Status,
@@ -355,7 +356,8 @@ impl Courier {
                 self.failures = 0;
                 let (pull, len) = (self.pull_of(&piece), piece.from.len);
                 if let Some(bounce) = &piece.bounce {
-                    pull.parts[piece.part][piece.offset..][..len].copy_from_slice(&bounce[..len]);
+                    let into = &mut pull.parts[piece.part][piece.offset..][..len];
+                    copy_piece(&bounce[..len], into, pull.len);
                 }
                 pull.missing -= len;
                 continue;

@@ -18,10 +18,10 @@ use super::imports::Imports;
 use super::lane::WORD;
 use super::lend::{Lendable, View};
 use super::offer::{Extent, ExtentBytes};
-use super::pull::copy_piece;
 use super::receipts::JOB_WORD;
 use super::wire::Wire;
 use super::{Error, Result};
+use crate::memory::copy_piece;
 use crate::urma::{
     Context, Jetty, Operation, Order, RemoteJetty, RemoteSegment, Request, Segment, Status,
 };

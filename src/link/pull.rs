@@ -8,19 +8,11 @@ use super::help::{Job, MAX_JOB, MIN_HELPED};
 use super::lease::Leases;
 use super::lend::Registered;
 use super::offer::{Extent, Offer};
-use crate::memory::stream;
+use crate::memory::MIN_STREAMED;
 use crate::urma::{Access, Context};
 
 /// A shorter vector is filled through memory that is registered already.
 const MIN_REGISTERED: usize = 64 << 10;
-
-/// A longer message would only flush the cache.
-const MIN_STREAMED: usize = 8 << 20;
-
-/// Copies a piece of a message of `whole` bytes.
-pub(super) fn copy_piece(from: &[u8], into: &mut [u8], whole: usize) {
-    if whole >= MIN_STREAMED { stream([from], into) } else { into.copy_from_slice(from) }
-}
 
 /// Whether a piece that took `time` to copy came out of a distant core's cache, as a buffer does
 /// that its sender fills for every message. A nearer cache gives well over 14 bytes a nanosecond.

@@ -26,7 +26,7 @@ pub(super) struct Spares {
 
 impl Spares {
     const MOST: usize = 64;
-    /// Unless there is only one.
+    /// Unless there are only two: one is filled while the peer reads the other.
     const MOST_BYTES: usize = 128 << 20;
 
     pub fn new(context: &Context, access: Access, sweeper: &TaskHandle) -> Arc<Self> {
@@ -52,7 +52,7 @@ impl Spares {
         let mut free = lock(&self.free);
         free.push_back((memory, Instant::now()));
         while (free.len() > Self::MOST
-            || (free.len() > 1
+            || (free.len() > 2
                 && free.iter().map(|it| it.0.size()).sum::<usize>() > Self::MOST_BYTES))
             && let Some((oldest, _)) = free.pop_front()
         {

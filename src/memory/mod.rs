@@ -15,7 +15,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 pub(crate) use copy::{SHORT_COPY, copy, copy_short, prefetch_for_write};
-pub(crate) use stream::{gather, stream};
+pub(crate) use stream::{MIN_STREAMED, copy_piece, gather, is_beyond_cache, scatter, stream};
 #[cfg(test)]
 pub(crate) use words::ModelWords;
 pub(crate) use words::Words;

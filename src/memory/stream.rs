@@ -1,13 +1,18 @@
 //! Copies that pass the cache by.
 
+use std::ops::DerefMut;
 use std::sync::LazyLock;
+
+/// A longer message would only flush the cache.
+pub(crate) const MIN_STREAMED: usize = 8 << 20;
+const MIN_STREAMED_PIECE: usize = 4 << 10;
 
 #[cfg(target_arch = "x86_64")]
 const LINE: usize = 64;
 
 /// Whether the source and the destination of a copy of `len` bytes overflow the cache.
 #[inline]
-pub(super) fn is_beyond_cache(len: usize) -> bool {
+pub(crate) fn is_beyond_cache(len: usize) -> bool {
     const LEAST: usize = 2 << 20;
     // The C library goes by the sum of a chip's caches, of which a core may reach only one.
     static HALF_THE_CACHE: LazyLock<usize> = LazyLock::new(|| {
@@ -125,8 +130,46 @@ pub(crate) fn gather<'a>(slices: impl IntoIterator<Item = &'a [u8]>, into: &mut 
     });
 }
 
+/// Copies a piece of a message that has `whole` bytes to where it is wanted.
+#[inline(always)]
+pub(crate) fn copy_piece(from: &[u8], into: &mut [u8], whole: usize) {
+    #[inline(never)]
+    fn past_the_cache(from: &[u8], into: &mut [u8]) {
+        stream([from], into);
+    }
+    // A fence would cost a short piece more than streaming saves it.
+    if whole >= MIN_STREAMED && from.len() >= MIN_STREAMED_PIECE {
+        past_the_cache(from, into)
+    } else {
+        into.copy_from_slice(from)
+    }
+}
+
+/// Fills `slices` in turn from `bytes`. Returns how many they took.
+#[inline(always)]
+pub(crate) fn scatter(bytes: &[u8], slices: &mut [impl DerefMut<Target = [u8]>]) -> usize {
+    let mut rest = bytes;
+    for slice in slices {
+        let front;
+        (front, rest) = rest.split_at(slice.len().min(rest.len()));
+        copy_piece(front, &mut slice[..front.len()], bytes.len());
+    }
+    bytes.len() - rest.len()
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_streamed_message_fills_uneven_slices_and_no_more() {
+        let mut message = vec![0; super::MIN_STREAMED + 77];
+        fastrand::Rng::with_seed(1).fill(&mut message);
+        let mut slices = [3, 0, 70_001, 100, super::MIN_STREAMED].map(|len| vec![0xff; len]);
+        assert_eq!(super::scatter(&message, &mut slices), message.len());
+        let filled = slices.concat();
+        message.resize(filled.len(), 0xff);
+        assert!(filled == message);
+    }
+
     #[test]
     fn any_slices_are_copied_to_any_address_and_no_byte_beside_them() {
         let from: Vec<u8> = (0..400).map(|index| (index % 251) as u8).collect();

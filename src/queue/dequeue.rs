@@ -3,6 +3,7 @@
 use super::backend::Source;
 use super::item::{Item, Lender};
 use super::{Error, MAX_SLICES, QueChan, Result, Side};
+use crate::memory::scatter;
 use crate::sync::Wait;
 
 impl QueChan {
@@ -112,16 +113,12 @@ impl QueChan {
             return Ok(None);
         }
         let source = self.source()?;
-        let (mut rest, len) = (source.item(), source.item().len());
+        let len = source.item().len();
         if room < len {
             self.owner.iter_mut().for_each(|owner| owner.put_back());
             return Err(Error::ShortBuffer(len));
         }
-        for slice in slices {
-            let front;
-            (front, rest) = rest.split_at(slice.len().min(rest.len()));
-            slice[..front.len()].copy_from_slice(front);
-        }
+        scatter(source.item(), slices);
         context.into_iter().for_each(|context| source.context().clone_into(context));
         source.release();
         Ok(Some(len))

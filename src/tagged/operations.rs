@@ -5,6 +5,7 @@ use super::matcher::List;
 use super::{
     Completion, Count, Direction, Envelope, Error, Filter, Parts, Peer, Report, Ticket, stamp,
 };
+use crate::memory::{copy_piece, scatter};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
@@ -267,20 +268,7 @@ pub(super) fn fill(into: &mut [u8], bytes: &[u8]) -> usize {
             into[len - 8..].copy_from_slice(&bytes[len - 8..]);
         }
     } else {
-        into.copy_from_slice(bytes);
+        copy_piece(bytes, into, len);
     }
     len
-}
-
-/// Fills `segments` in turn. Returns how many bytes they took.
-#[inline(always)]
-pub(super) fn scatter(
-    bytes: &[u8],
-    segments: &mut [impl std::ops::DerefMut<Target = [u8]>],
-) -> usize {
-    let mut rest = bytes;
-    for segment in segments {
-        rest = &rest[fill(segment, rest)..];
-    }
-    bytes.len() - rest.len()
 }

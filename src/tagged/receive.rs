@@ -2,11 +2,12 @@
 
 use super::held::{Body, Message};
 use super::matcher::Pattern;
-use super::operations::{Role, fill, scatter};
+use super::operations::{Role, fill};
 use super::progress::or_empty;
 use super::{
     Direction, Endpoint, Envelope, Error, Filter, Part, Parts, Refused, Report, Result, Ticket,
 };
+use crate::memory::scatter;
 use crate::sync::Wait;
 
 /// How often a receive looks at the likeliest lane alone, before it turns to all.
